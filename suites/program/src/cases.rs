@@ -107,6 +107,9 @@ impl Runner<'_> {
         let report = protocol.read_report(&case, &run, &file);
 
         let mut steps = self.steps.clone();
+        // Only a signal may be the reporter's doing, so a second run cannot turn another status into a skip.
+        let skip_status = (self.place.plan.skip_status)
+            .filter(|&skip| !matches!(run.ending, Ending::Exited(status) if status != skip));
         if report.is_none()
             && matches!(run.ending, Ending::Exited(1..) | Ending::Signalled(_))
             && let Some(command) = protocol.select_without_capture(base.clone(), &case)
@@ -117,8 +120,7 @@ impl Runner<'_> {
             run = if encore.succeeded() { run } else { encore };
         }
         let message = output::message(&run, |line| protocol.own_part(line));
-        let skip_status =
-            self.place.plan.skip_status.filter(|_| !run.stdout_text().contains(protocol.failure_mark()));
+        let skip_status = skip_status.filter(|_| !run.stdout_text().contains(protocol.failure_mark()));
         Ok(judge::case(&name, &run, skip_status, report, message).steps(steps))
     }
 

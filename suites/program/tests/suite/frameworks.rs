@@ -198,6 +198,15 @@ async fn the_sweep_can_name_the_status_with_which_a_fixture_skips() {
     }
 }
 
+#[tokio::test]
+async fn the_run_that_asks_why_a_case_failed_cannot_skip_it() {
+    let Some(keys) = CATCH2.keys("skip_status = 77") else { return };
+    let fickle = r#"case "$*" in *compact) exit 77;; *--list*) exec "$0" "$@";; *) exit 1;; esac"#;
+    let lines =
+        lines(&verdicts(&keys.replacen("run = [", &format!("run = ['sh', '-c', '{fickle}', "), 1)).await);
+    assert!(!lines.is_empty() && lines.iter().all(|line| line.contains(" Failed no report")), "{lines:?}");
+}
+
 /// A test cannot set its own variables safely, so it runs again in a process that has them.
 #[tokio::test]
 async fn inherited_variables_hide_no_failure() {
