@@ -4,7 +4,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 
 use gpusweep_coordinator::{CoordinatorError, StateError};
 use gpusweep_proto::Run;
-use gpusweep_shared::{credentials::ConnectError, settings::SettingsError, verdict::skipped_suites};
+use gpusweep_shared::{credentials::ConnectError, gaps::is_complete, settings::SettingsError};
 use gpusweep_site::{ReportError, ServeError};
 use tonic::{Code, Status};
 
@@ -26,10 +26,11 @@ impl From<Exit> for ExitCode {
 
 impl Exit {
     pub(crate) fn of(run: &Run) -> Self {
-        let tally = run.tally.unwrap_or_default();
-        if tally.unexpected() > 0 {
+        if run.tally.unwrap_or_default().unexpected() > 0 {
             Self::Failures
-        } else if tally.not_run > 0 || !run.has_ended() || skipped_suites(run).next().is_some() {
+        } else if !run.unmatched_patterns.is_empty() {
+            Self::BadInput
+        } else if !is_complete(run) {
             Self::Incomplete
         } else {
             Self::Success

@@ -18,6 +18,7 @@ use std::{
 
 use comfy_table::{Table, presets};
 use gpusweep_proto::Run;
+use gpusweep_shared::gaps::Gap;
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
@@ -31,11 +32,9 @@ pub(crate) fn notice(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
-/// Keeps anyone from taking the results so far for the whole.
-pub(crate) fn notice_if_unfinished(run: &Run) {
-    if !run.has_ended() {
-        notice(format_args!("Run {:.8} has not ended, so this is of its results so far.", run.id));
-    }
+/// Keeps anyone from taking a run's results for all that was asked of it.
+pub(crate) fn notice_gaps(run: &Run) {
+    Gap::all_of(run).for_each(notice);
 }
 
 pub(crate) fn write_json(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

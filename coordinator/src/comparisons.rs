@@ -13,8 +13,8 @@ use crate::{
     driver::DriverError,
     notify,
     records::{Plan, Record, RunNumber, RunRow},
-    review::{Ledger, Review},
-    scheduler::Input,
+    review::{Ledger, Night, Review},
+    scheduler::{Conclusion, Input},
     store::{Store, StoreError},
 };
 
@@ -38,9 +38,10 @@ pub(crate) async fn conclude_runs(backend: Arc<Backend>) {
 }
 
 async fn conclude(backend: &Arc<Backend>, row: RunRow, plan: Arc<Plan>) -> Result<(), FarmError> {
-    let (number, partial, reviewed) = (row.number, row.run.partial, row.clone());
-    let (review, baseline) = (backend.blocking(move |Backend { store, .. }| {
-        Ok((own_review(store, &reviewed, partial)?, store.baseline(&reviewed)?))
+    let (number, partial, reviewed, planned) = (row.number, row.run.partial, row.clone(), Arc::clone(&plan));
+    let (review, baseline, unmatched_patterns) = (backend.blocking(move |Backend { store, .. }| {
+        let (night, review) = own_review(store, &reviewed, partial)?;
+        Ok((review, store.baseline(&reviewed)?, night.unmatched_patterns(&reviewed.run, &planned)))
     }))
     .await?;
 
@@ -51,13 +52,13 @@ async fn conclude(backend: &Arc<Backend>, row: RunRow, plan: Arc<Plan>) -> Resul
     let awaiting = backend.driver.inspect(|scheduler, _| scheduler.awaiting_review()).await?;
     // If it has more jobs now, it comes here again.
     let Some((row, _)) = awaiting.into_iter().find(|(row, _)| row.number == number) else { return Ok(()) };
-    let ended_millis = now_millis();
+    let conclusion = Conclusion { baseline, ended_millis: now_millis(), unmatched_patterns };
+    let row = row.concluded(conclusion.clone());
     let records = backend.blocking(move |Backend { store, .. }| {
-        let row = row.concluded(baseline, ended_millis);
         // Its confirmations may have come and gone since it was reviewed.
         let confirmed = store.parts(number)?.iter().any(|part| part.confirms.is_some());
         let Review { findings, comparison, ledger, .. } =
-            if confirmed { own_review(store, &row, partial)? } else { review };
+            if confirmed { own_review(store, &row, partial)?.1 } else { review };
         // A rerun has old sources and tells nobody, so it must not use up the next run's news.
         let ledger =
             baseline.filter(|_| row.run.is_rerun()).and_then(|run| ledger_of(store, run)).unwrap_or(ledger);
@@ -70,13 +71,10 @@ async fn conclude(backend: &Arc<Backend>, row: RunRow, plan: Arc<Plan>) -> Resul
             .chain([Record::Review(number, row.run.sweep, comparison)])
             .collect())
     });
-    Ok(backend
-        .driver
-        .commit(Some(Input::Conclude { run: number, baseline, ended_millis }), records.await?)
-        .await?)
+    Ok(backend.driver.commit(Some(Input::Conclude(number, conclusion)), records.await?).await?)
 }
 
-fn own_review(store: &Store, run: &RunRow, partial: bool) -> Result<Review, FarmError> {
+fn own_review(store: &Store, run: &RunRow, partial: bool) -> Result<(Night, Review), FarmError> {
     let ledger = store.baseline(run)?.and_then(|baseline| ledger_of(store, baseline));
     let mut night = store.night(run, "")?;
     let later = store
@@ -84,7 +82,8 @@ fn own_review(store: &Store, run: &RunRow, partial: bool) -> Result<Review, Farm
         .take_while(|row| !row.as_ref().is_ok_and(|row| row.number <= run.number));
     night.later_runs = later.map_ok(|row| row.run.id).try_collect()?;
     night.picks_cases = run.run.only.iter().any(|pattern| pattern.contains(CASE_SEPARATOR));
-    Ok(Review::of(&night, ledger, partial))
+    let review = Review::of(&night, ledger, partial);
+    Ok((night, review))
 }
 
 /// Damage to one run must not stop the reviews after it. Its results stand in for its ledger, and else nothing does.
@@ -130,7 +129,7 @@ impl Backend {
         let parts = |review: Review| (review.comparison, review.findings);
         let compared = Arc::new(match (is_default(request), run.run.has_ended()) {
             (true, true) => (store.comparison(run.number)?, store.findings(run.number)?),
-            (true, false) => parts(own_review(store, &run, true)?),
+            (true, false) => parts(own_review(store, &run, true)?.1),
             (false, _) => side_by_side(store, &run, &baseline, request)?,
         });
         if run.run.has_ended() && baseline.run.has_ended() {

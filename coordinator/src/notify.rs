@@ -7,6 +7,7 @@ use std::{collections::HashSet, convert::Infallible, path::Path, process::Stdio,
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use gpusweep_proto::{Comparison, Run};
+use gpusweep_shared::gaps::{Gap, is_complete};
 use itertools::Itertools;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, process::Command};
@@ -56,7 +57,8 @@ fn subject(run: &Run, comparison: &Comparison) -> String {
     });
     let quiet = if comparison.baseline.is_empty() { "first run" } else { "no changes" };
     let opening = comparison.is_uneventful().then(|| quiet.to_owned());
-    format!("gpusweep {}: {}", run.sweep, opening.into_iter().chain(counts).join(", "))
+    let closing = (!is_complete(run)).then(|| "incomplete".to_owned());
+    format!("gpusweep {}: {}", run.sweep, opening.into_iter().chain(counts).chain(closing).join(", "))
 }
 
 fn body(channel: Channel, run: &Run, comparison: &Comparison) -> String {
@@ -64,8 +66,10 @@ fn body(channel: Channel, run: &Run, comparison: &Comparison) -> String {
     let lines = review::describe(&comparison.groups, MAX_LINES_PER_KIND);
     let warnings = run.warnings.iter().filter_map(|warning| warning.lines().next()).take(MAX_LINES_PER_KIND);
     let warnings = warnings.format_with("", |warning, f| f(&format_args!("\nWarning: {warning}")));
-    let text =
-        format!("Run {:.8}: {}\n\n{}\n{warnings}", run.id, run.tally.unwrap_or_default(), lines.trim_end());
+    let gaps =
+        Gap::all_of(run).take(MAX_LINES_PER_KIND).format_with("", |gap, f| f(&format_args!("\n{gap}")));
+    let tally = run.tally.unwrap_or_default();
+    let text = format!("Run {:.8}: {tally}{gaps}\n\n{}\n{warnings}", run.id, lines.trim_end());
     let text = text.trim_end().replace(|c: char| c.is_control() && c != '\n', " ");
     match channel {
         Channel::Json => {
@@ -182,18 +186,27 @@ async fn pipe(program: &str, arguments: &[String], folder: &Path, body: &str) ->
 
 #[cfg(test)]
 mod tests {
-    use gpusweep_proto::{FindingGroup, FindingKind};
+    use gpusweep_proto::{FindingGroup, FindingKind, RunState};
 
     use super::*;
 
     #[test]
-    fn a_standing_failure_and_a_warning_are_told() {
+    fn a_standing_failure_a_gap_and_a_warning_are_told() {
         let group = FindingGroup { kind: FindingKind::StillFailing.into(), count: 3, ..Default::default() };
         let comparison = Comparison { baseline: "earlier".into(), groups: vec![group], ..Default::default() };
-        let run =
-            Run { sweep: "nightly".into(), warnings: vec!["it is gone\n  a line".into()], ..Run::default() };
+        let run = Run {
+            sweep: "nightly".into(),
+            state: RunState::Finished.into(),
+            unmatched_patterns: vec!["gone*".into()],
+            warnings: vec!["it is gone\n  a line".into()],
+            ..Run::default()
+        };
         let mail = body(Channel::Command, &run, &comparison);
-        assert!(mail.starts_with("Subject: gpusweep nightly: no changes, failing: 3\n"), "{mail}");
+        assert!(
+            mail.starts_with("Subject: gpusweep nightly: no changes, failing: 3, incomplete\n"),
+            "{mail}"
+        );
+        assert!(mail.contains("\nNo case matches `gone*`.\n"), "{mail}");
         assert!(mail.ends_with("\n\nWarning: it is gone\n"), "{mail}");
     }
 

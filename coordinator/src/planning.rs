@@ -7,7 +7,7 @@ mod withholding;
 
 use std::path::{Path, PathBuf};
 
-use gpusweep_proto::{Job, Run, RunSuite, SubmitRunRequest, timestamp};
+use gpusweep_proto::{Run, RunSuite, SubmitRunRequest, timestamp};
 use gpusweep_shared::{
     expected::Expectations,
     selection::{Selection, unmatched},
@@ -22,7 +22,7 @@ use uuid::Uuid;
 pub(crate) use self::rerun::plan_rerun;
 use crate::{
     backend::{Backend, now_millis},
-    records::{Plan, Recipient, ScheduleRow},
+    records::{Group, Plan, Recipient, ScheduleRow},
     schedules::Timetable,
     sources::{FetchError, Fetched},
 };
@@ -129,10 +129,10 @@ impl<'a> Planner<'a> {
                 ..RunSuite::default()
             };
             let groups = match self.discover(&file, request, entry, suite, &plan.recipients, &mut described) {
-                Ok((jobs, warnings)) => {
+                Ok((groups, warnings)) => {
                     run.warnings
                         .extend(warnings.into_iter().map(|warning| format!("{}: {warning}", entry.name)));
-                    groups::by_toolchain(entry, &described, jobs)
+                    groups
                 }
                 Err(error) if self.scheduled.is_some() => {
                     vec![groups::unavailable(entry, &described, &error)]
@@ -246,7 +246,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A suite's selected jobs and its warnings. Its sources are stored, and noted in `described`.
+    /// A suite's groups of selected jobs, and its warnings. Its sources are stored, and noted in `described`.
     fn discover(
         &self,
         file: &SettingsFile,
@@ -255,7 +255,7 @@ impl<'a> Planner<'a> {
         suite: &dyn Suite,
         recipients: &[Recipient],
         described: &mut RunSuite,
-    ) -> Result<(Vec<Job>, Vec<String>), PlanError> {
+    ) -> Result<(Vec<Group>, Vec<String>), PlanError> {
         if let Some(pattern) = entry.targets.iter().find(|pattern| !is_name(pattern)) {
             return Err(entry.options.error(format_args!("{pattern:?} is no target: {NAME_RULE}")).into());
         }
@@ -265,7 +265,9 @@ impl<'a> Planner<'a> {
                 file.error_at(source.span(), format_args!("cannot get {}: {error}", source.get_ref()))
             })?,
         };
+        let whole = tree.clone();
         let withheld = withholding::withhold_secrets(&mut tree, recipients);
+        let unabridged = (!withheld.is_empty()).then(|| suite.discover(&whole, &entry.options.clone()));
         let mut found =
             suite.discover(&tree, &entry.options).map_err(|error| match (error, &entry.source) {
                 (DiscoverError::Options(error), _) => error,
@@ -273,9 +275,11 @@ impl<'a> Planner<'a> {
                 (error, None) => entry.options.error(error),
             })?;
         let selection = Selection::new(&entry.only, &entry.except);
+        let lost =
+            unabridged.map_or(Vec::new(), |whole| withholding::lost_cases(whole, &found.jobs, &selection));
         found.jobs.retain_mut(|job| selection.narrow(job));
         // A selection on the command line may well be meant for another suite.
-        if found.jobs.is_empty() && request.only.is_empty() {
+        if found.jobs.is_empty() && lost.is_empty() && request.only.is_empty() {
             let problem = format!("suite `{}` selects no case; check `only` and `except`", entry.name);
             return Err(entry.options.error(problem).into());
         }
@@ -293,6 +297,10 @@ impl<'a> Planner<'a> {
             let left_out = found.warnings.split_off(MAX_WARNINGS).len();
             found.warnings.push(format!("and {left_out} more"));
         }
-        Ok((found.jobs, [withheld, found.warnings].concat()))
+        let mut groups = groups::by_toolchain(entry, described, found.jobs);
+        groups.extend(
+            (!lost.is_empty()).then(|| groups::not_run(entry, described, lost, withholding::REASON.into())),
+        );
+        Ok((groups, [withheld, found.warnings].concat()))
     }
 }

@@ -9,6 +9,7 @@ mod ledger;
 mod lines;
 mod metrics;
 mod night;
+mod patterns;
 mod precedents;
 #[cfg(test)]
 mod tests;

@@ -36,6 +36,7 @@ use gpusweep_proto::{Attempt, Heartbeat, Hello, Inventory};
 #[cfg(test)]
 pub(crate) use self::demand::Presence;
 pub(crate) use self::{
+    conclusion::Conclusion,
     demand::Situation,
     pools::{Failure, PoolEvent},
 };
@@ -105,11 +106,7 @@ pub(crate) enum Input {
         failures: Vec<(JobId, Place)>,
     },
     /// A run whose jobs are done has been reviewed, and ends.
-    Conclude {
-        run: RunNumber,
-        baseline: Option<RunNumber>,
-        ended_millis: i64,
-    },
+    Conclude(RunNumber, Conclusion),
 }
 
 /// Why an input changed nothing.
@@ -215,9 +212,7 @@ impl Scheduler {
             Input::ClosePools => self.on_close_pools(),
             Input::Drain { agent, reason } => self.on_drain(agent, reason)?,
             Input::Confirm { run, failures } => self.on_confirm(run, failures),
-            Input::Conclude { run, baseline, ended_millis } => {
-                self.on_conclude(run, baseline, ended_millis)?
-            }
+            Input::Conclude(run, conclusion) => self.on_conclude(run, conclusion)?,
         }
         Ok(())
     }

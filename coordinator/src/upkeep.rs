@@ -89,6 +89,7 @@ mod tests {
         Mode, StateDir,
         records::{AttemptId, AttemptRecord, JobId, Plan, Record, RunNumber, RunRow},
         review::Ledger,
+        scheduler::Conclusion,
         store::ResultFilter,
     };
 
@@ -113,7 +114,11 @@ mod tests {
         let row = RunRow { number, run, ..RunRow::default() };
         store.add_review(number, Vec::new(), &Ledger::default())?;
         let mut records = vec![
-            Record::Run(row.concluded(number.checked_sub(1), now)),
+            Record::Run(row.concluded(Conclusion {
+                baseline: number.checked_sub(1),
+                ended_millis: now,
+                ..Default::default()
+            })),
             Record::Review(number, String::new(), Comparison::default()),
         ];
         records.extend((0..CASES).map(|index| {

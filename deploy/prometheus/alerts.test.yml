@@ -24,11 +24,12 @@ tests:
           - exp_labels: { severity: warning, sweep: nightly, suite: sort, target: h100/nvcc }
             exp_annotations: { summary: 2 cases of sort failed unexpectedly on h100/nvcc. }
 
-  - name: a suite that says nothing, and a toolchain that does not work, are heard of
+  - name: a suite that says nothing, a pattern that selects nothing and a toolchain that does not work are heard of
     interval: 1m
     input_series:
       - { series: 'gpusweep_sweep_scheduled{sweep="nightly"}', values: "1x31" }
       - { series: 'gpusweep_last_run_skipped_suite{sweep="nightly",suite="sort",model="h100"}', values: "1x31" }
+      - { series: 'gpusweep_last_run_unmatched_pattern{sweep="nightly",pattern="gone*"}', values: "1x31" }
       - { series: 'gpusweep_agent_connected{agent="gpu01"}', values: "1x31" }
       - { series: 'gpusweep_target_usable{agent="gpu01",target="h100/nvcc"}', values: "0x31" }
     alert_rule_test:
@@ -37,6 +38,11 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, sweep: nightly, suite: sort, model: h100 }
             exp_annotations: { summary: Every case of sort was skipped on h100. }
+      - eval_time: 1m
+        alertname: GpusweepPatternUnmatched
+        exp_alerts:
+          - exp_labels: { severity: warning, sweep: nightly, pattern: gone* }
+            exp_annotations: { summary: No case of nightly matches gone*. }
       - eval_time: 31m
         alertname: GpusweepToolchainUnusable
         exp_alerts:

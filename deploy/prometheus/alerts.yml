@@ -40,6 +40,12 @@ groups:
         annotations:
           summary: "Every case of {{ $labels.suite }} was skipped on {{ $labels.model }}."
 
+      - alert: GpusweepPatternUnmatched
+        expr: gpusweep_last_run_unmatched_pattern and on (instance, sweep) gpusweep_sweep_scheduled == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "No case of {{ $labels.sweep }} matches {{ $labels.pattern }}."
+
       - alert: GpusweepToolchainUnusable
         expr: gpusweep_target_usable{target=~".+/.+"} == 0 and on (instance, agent) gpusweep_agent_connected == 1
         for: 30m

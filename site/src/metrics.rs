@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use gpusweep_proto::{Outcome, Run, RunState, Timestamp};
-use gpusweep_shared::verdict::skipped_suites;
+use gpusweep_shared::gaps::Gap;
 use itertools::Itertools;
 use prometheus_client::{
     encoding::text::encode,
@@ -136,6 +136,11 @@ fn expose_sweeps(gauges: &mut Gauges, runs: &[Run], fleet: &Fleet, now: i64) {
         ["sweep", "suite", "model"],
         "A suite that said nothing in that run",
     );
+    let unmatched = gauges.named(
+        "last_run_unmatched_pattern",
+        ["sweep", "pattern"],
+        "A pattern that selected no case in that run",
+    );
     let seconds = |instant: Option<Timestamp>| instant.unwrap_or_default().seconds;
     let finished = runs.iter().filter(|run| run.state() == RunState::Finished && !run.is_rerun());
     // A part that someone tries by day must not hide that the nights have stopped.
@@ -144,7 +149,13 @@ fn expose_sweeps(gauges: &mut Gauges, runs: &[Run], fleet: &Fleet, now: i64) {
         duration([&run.sweep], seconds(run.ended) - seconds(run.submitted));
     }
     for run in crate::pages::last_nights(finished) {
-        skipped_suites(run).for_each(|(suite, model)| skipped([&run.sweep, suite, model], 1));
+        for gap in Gap::all_of(run) {
+            match gap {
+                Gap::Skipped { suite, model } => skipped([&run.sweep, suite, model], 1),
+                Gap::Unmatched(pattern) => unmatched([&run.sweep, pattern], 1),
+                Gap::Unfinished => {}
+            }
+        }
         for part in &run.parts {
             let tally = part.tally.unwrap_or_default();
             unexpected([&run.sweep, &part.suite, &part.target], tally.unexpected().into());
@@ -193,7 +204,8 @@ mod tests {
             run(RunState::Cancelled, 90, ""),
             Run {
                 partial: true,
-                only: vec!["a".into()],
+                only: vec!["a".into(), "gone*".into()],
+                unmatched_patterns: vec!["gone*".into()],
                 tally: Some(Tally { failed: 1, ..Tally::default() }),
                 ..run(RunState::Finished, 80, "")
             },
@@ -205,6 +217,7 @@ mod tests {
             r#"gpusweep_last_run_unexpected{sweep="a\"b\\",suite="s",target="t"} 2"#,
             r#"gpusweep_jobs{target="t",state="blocked"} 4"#,
             r#"gpusweep_last_run_skipped_suite{sweep="a\"b\\",suite="mute",model="t"} 1"#,
+            r#"gpusweep_last_run_unmatched_pattern{sweep="a\"b\\",pattern="gone*"} 1"#,
             "gpusweep_store_bytes 7",
         ] {
             assert!(text.lines().any(|own| own == line), "no {line} in\n{text}");

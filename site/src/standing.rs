@@ -1,7 +1,7 @@
 //! How much attention a result or a run needs, and the badge that says so.
 
 use gpusweep_proto::{CaseResult, Outcome, Run, RunState, Tally};
-use gpusweep_shared::{verdict::skipped_suites, wording::plural};
+use gpusweep_shared::{gaps::is_complete, wording::plural};
 
 /// How much attention something needs, from the most down. Each has a sign as well as a colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -113,9 +113,7 @@ impl Badge {
                 Self::new(Standing::Bad, plural(tally.unexpected(), "unexpected failure"))
             }
             RunState::Cancelled => Self::new(Standing::Missing, "cancelled"),
-            _ if tally.not_run > 0 || skipped_suites(run).next().is_some() => {
-                Self::new(Standing::Missing, "incomplete")
-            }
+            _ if !is_complete(run) => Self::new(Standing::Missing, "incomplete"),
             _ => Self::new(Standing::Good, "nothing unexpected"),
         };
         if run.partial {

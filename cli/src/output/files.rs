@@ -149,10 +149,6 @@ impl Reports {
             report.write(client.clone(), &suites::all(), run).await?;
         }
         let request = CompareRequest { run: run.id.clone(), ..Default::default() };
-        let exit = match Exit::of(run) {
-            Exit::Success if summary.has_idle_patterns() => Exit::BadInput,
-            exit => exit,
-        };
-        Ok((summary.render(run, client.clone().get_comparison(request).await?.get_ref()), exit))
+        Ok((summary.render(run, client.clone().get_comparison(request).await?.get_ref()), Exit::of(run)))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use gpusweep_proto::{CaseResult, Outcome, Run, millis};
-use gpusweep_shared::verdict::{skipped_suites, split_reason};
+use gpusweep_shared::{gaps::Gap, verdict::split_reason};
 use itertools::Itertools;
 use quick_xml::{
     Writer,
@@ -59,19 +59,15 @@ impl Junit {
 
     /// Adds an error for whatever else makes a run incomplete, since readers of JUnit see no exit status.
     fn add_gaps(&mut self, run: &Run) {
-        let skipped =
-            skipped_suites(run).map(|(suite, model)| (suite, model, "incomplete: every case was skipped"));
-        let unfinished = (!run.has_ended()).then_some((&*run.sweep, "", "incomplete: the run has not ended"));
-        for (suite, target, reason) in skipped.chain(unfinished) {
-            let [suite, case, target, reason] = [suite, "*", target, reason].map(str::to_owned);
-            self.add(&CaseResult {
-                suite,
-                case,
-                target,
-                reason,
-                outcome: Outcome::NotRun.into(),
-                ..Default::default()
-            });
+        for gap in Gap::all_of(run) {
+            let place = match gap {
+                Gap::Unfinished => [&run.sweep, "*", ""],
+                Gap::Skipped { suite, model } => [suite, "*", model],
+                Gap::Unmatched(pattern) => [&run.sweep, pattern, ""],
+            };
+            let ([suite, case, target], reason) = (place.map(str::to_owned), format!("incomplete: {gap}"));
+            let outcome = Outcome::NotRun.into();
+            self.add(&CaseResult { suite, case, target, reason, outcome, ..Default::default() });
         }
     }
 

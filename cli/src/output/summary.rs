@@ -4,11 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 use gpusweep_coordinator::describe;
 use gpusweep_proto::{CaseResult, Comparison, FindingGroup, FindingKind, Outcome, Run};
-use gpusweep_shared::{
-    selection::{CASE_SEPARATOR, NONE_SELECTED, Selection},
-    suite::Suites,
-    verdict::{skipped_suites, split_reason},
-};
+use gpusweep_shared::{gaps::Gap, suite::Suites, verdict::split_reason};
 use itertools::Itertools;
 
 use super::{matrix::Matrix, status};
@@ -28,8 +24,6 @@ pub(crate) struct Summary {
     failures: Causes,
     not_run: Causes,
     skipped: Causes,
-    /// The patterns of `--only` that have matched no result. A framework's cases are not known before it runs.
-    idle_patterns: Vec<(String, Selection)>,
 }
 
 /// Results by cause and then by detail.
@@ -40,11 +34,6 @@ pub(crate) struct Causes(BTreeMap<String, BTreeMap<String, Alike>>);
 struct Alike {
     count: u64,
     example: String,
-}
-
-/// A line for each suite that said nothing on some GPU model.
-pub(crate) fn skips(run: &Run) -> impl Iterator<Item = String> {
-    skipped_suites(run).map(|(suite, model)| format!("Every case of {suite} was skipped on {model}."))
 }
 
 impl Summary {
@@ -58,19 +47,11 @@ impl Summary {
             failures: Causes::default(),
             not_run: Causes::default(),
             skipped: Causes::default(),
-            idle_patterns: run.only.iter().map(|it| (it.clone(), Selection::of(it))).collect(),
         }
-    }
-
-    pub(crate) fn has_idle_patterns(&self) -> bool {
-        !self.idle_patterns.is_empty()
     }
 
     pub(crate) fn add(&mut self, result: &CaseResult) {
         self.matrices.iter_mut().for_each(|matrix| matrix.add(result));
-        let hides_cases =
-            || !result.case.contains(CASE_SEPARATOR) && split_reason(&result.reason).0 != NONE_SELECTED;
-        self.idle_patterns.retain(|(_, selection)| !selection.may_include(&result.case, hides_cases()));
         match result.outcome() {
             Outcome::Passed if result.is_unexpected() => self.failures.add(FLAKY, result),
             Outcome::Passed => {}
@@ -87,9 +68,7 @@ impl Summary {
         paragraphs.extend(self.failures.render("Failures by cause", MAX_DETAILS, MAX_DETAIL_CHARS));
         // These hold the remedy, so they are not cut.
         paragraphs.extend(self.not_run.render("Not run", MAX_DETAILS, usize::MAX));
-        paragraphs.extend(skips(run));
-        paragraphs
-            .extend(self.idle_patterns.iter().map(|(pattern, _)| format!("No result matches `{pattern}`.")));
+        paragraphs.extend(Gap::all_of(run).map(|gap| gap.to_string()));
         let told_above =
             |group: &&FindingGroup| matches!(group.kind(), FindingKind::StillFailing | FindingKind::Missing);
         match (

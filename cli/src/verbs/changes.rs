@@ -6,12 +6,13 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt};
 use gpusweep_coordinator::describe;
 use gpusweep_proto::{CompareRequest, Comparison, FindingKind, GetRunRequest, ListHistoryRequest};
+use gpusweep_shared::gaps::is_complete;
 
 use super::results::PlaceArgs;
 use crate::{
     client::{self, Client, Farm, FarmArgs},
     exit::{Error, Exit},
-    output::{changes, notice, notice_if_unfinished, print, summary, write_json},
+    output::{changes, notice_gaps, print, write_json},
 };
 
 #[derive(Args)]
@@ -47,12 +48,10 @@ impl Diff {
             });
             request.run.clone_from(&run.id);
             let comparison = farm.client.get_comparison(request.clone()).await?.into_inner();
-            notice_if_unfinished(&run);
-            summary::skips(&run).for_each(notice);
-            let has = |kind| comparison.groups.iter().any(|group| group.kind() == kind);
-            let exit = if has(FindingKind::NewFailure) {
+            notice_gaps(&run);
+            let exit = if comparison.groups.iter().any(|group| group.kind() == FindingKind::NewFailure) {
                 Exit::Failures
-            } else if has(FindingKind::Missing) || !run.has_ended() || summary::skips(&run).next().is_some() {
+            } else if !is_complete(&run) {
                 Exit::Incomplete
             } else {
                 Exit::Success

@@ -12,8 +12,7 @@ use crate::{
     client::{self, Client, Farm, FarmArgs},
     exit::{Error, Exit},
     output::{
-        columns, csv::Csv, export, headings, junit::Junit, log, notice_if_unfinished, print, print_json,
-        write_json,
+        columns, csv::Csv, export, headings, junit::Junit, log, notice_gaps, print, print_json, write_json,
     },
 };
 
@@ -87,7 +86,7 @@ impl Results {
     pub(super) async fn execute(self) -> Result<Exit, Error> {
         (self.farm.with(async |farm| {
             let run = self.run.get(&mut farm.client).await?;
-            notice_if_unfinished(&run);
+            notice_gaps(&run);
             // An export is read later, by those who never saw the notice.
             let exit =
                 if self.format.is_some() && !run.has_ended() { Exit::Incomplete } else { Exit::Success };

@@ -5,6 +5,7 @@ use std::{fs::File, io};
 use crate::{
     nights::two_programs,
     site::{Ended, Site},
+    web_server::WebServer,
 };
 
 const RUN: &str = "run sweep.toml --config cpu.toml";
@@ -55,7 +56,9 @@ fn a_suite_that_says_nothing_is_incomplete_in_junit_and_diffs() {
     let program = "[[suite.program]]\nname = 'a'\nrun = ['sh', '-c', 'exit 77']\nskip_status = 77";
     site.write("sweep.toml", format!("[[suite]]\nkind = 'program'\n{program}"));
     site.run(&format!("{RUN} --junit out.xml")).exits(3);
-    assert!(site.read("out.xml").contains(r#"<error message="incomplete: every case was skipped""#));
+    assert!(
+        site.read("out.xml").contains(r#"<error message="incomplete: Every case of program was skipped"#)
+    );
     site.run("diff").exits(3).says("Every case of program was skipped");
 }
 
@@ -79,7 +82,11 @@ fn a_pattern_that_selects_nothing_is_heard_of_beside_one_that_does() {
         "sweep.toml",
         site.read("sweep.toml").replace("source =", "only = ['=one', '=tow']\nsource ="),
     );
-    site.run(RUN).exits(0).says("`=tow` in `only` selects no case");
+    site.run(RUN).exits(2).says("`=tow` in `only` selects no case").says("1 passed");
+    site.run("diff").exits(3).says("No case matches `=tow`");
+    site.run("rerun --only =one --config cpu.toml").exits(0);
+    site.write("sweep.toml", site.read("sweep.toml").replace("source =", "except = '=to*'\nsource ="));
+    site.run(RUN).exits(0);
 }
 
 #[test]
@@ -90,7 +97,24 @@ fn a_mistyped_case_of_a_framework_is_heard_of_after_the_run() {
     site.script("tests/p", &format!("printf '{listing}' >&2"));
     let programs = "[[suite.program]]\nname = 'p'\nrun = ['./p']\nframework = 'boost'\nskip_status = 77\n[[suite.program]]\nname = 'q'\nrun = ['true']";
     site.write("sweep.toml", format!("[[suite]]\nkind = 'program'\nsource = 'tests'\n{programs}"));
-    site.run(&format!("{RUN} --only q --only p::typo")).exits(2).says("No result matches `p::typo`");
+    let mistyped = format!("{RUN} --only q --only '*::typo' --junit out.xml --html out");
+    site.run(&mistyped).exits(2).says("No case matches `*::typo`");
+    assert!(site.read("out.xml").contains(r#"<error message="incomplete: No case matches"#));
+    assert!(site.read("out/run.html").contains("incomplete, in a partial run"));
+    site.run("watch").exits(2);
     site.script("tests/p", "exit 77");
     site.run(&format!("{RUN} --only q --only p::a")).exits(0);
+}
+
+#[test]
+fn a_test_that_is_withheld_for_holding_a_secret_is_not_run() {
+    let site = Site::new();
+    let address = format!("{}/s3cret", WebServer::start(|_, _| (200, Vec::new())).address);
+    site.openacc_test("tests/a.c", &["0"]);
+    site.write("tests/b.c", format!("{}// {address}\n", site.read("tests/a.c")));
+    let suite = "[[suite]]\nkind = 'openacc'\nsource = 'tests'\ntargets = 'host'";
+    site.write("sweep.toml", format!("[[notify]]\nwebhook = '{address}'\n{suite}"));
+    site.run("run sweep.toml").exits(3).says("withheld");
+    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c::T1 * not run"]);
+    site.run("run sweep.toml --only a.c").exits(0);
 }

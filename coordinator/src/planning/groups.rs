@@ -6,7 +6,7 @@ use gpusweep_proto::{Case, Job, RunSuite, SuiteSettings};
 use gpusweep_shared::sweep::{Each, SweepSuite};
 
 use super::PlanError;
-use crate::records::{Group, Spread};
+use crate::records::{Group, Spread, WHOLE_SUITE};
 
 fn empty_group(entry: &SweepSuite, described: &RunSuite) -> Group {
     let suite = SuiteSettings {
@@ -40,8 +40,20 @@ pub(super) fn by_toolchain(entry: &SweepSuite, described: &RunSuite, jobs: Vec<J
 
 /// One case that is not run, in place of a suite that could not be planned.
 pub(super) fn unavailable(entry: &SweepSuite, described: &RunSuite, error: &PlanError) -> Group {
-    let job =
-        Job { name: "*".into(), cases: vec![Case { name: "*".into(), ..Case::default() }], ..Job::default() };
     let reason = format!("suite unavailable: {}", error.to_string().lines().next().unwrap_or_default());
-    Group { jobs: vec![job], unavailable: Some(reason), ..empty_group(entry, described) }
+    not_run(entry, described, vec![WHOLE_SUITE.to_owned()], reason)
+}
+
+/// Cases that are reported as not run, once for all targets.
+pub(super) fn not_run(entry: &SweepSuite, described: &RunSuite, cases: Vec<String>, reason: String) -> Group {
+    let job = |name: String| Job {
+        name: name.clone(),
+        cases: vec![Case { name, ..Case::default() }],
+        ..Job::default()
+    };
+    Group {
+        jobs: cases.into_iter().map(job).collect(),
+        unavailable: Some(reason),
+        ..empty_group(entry, described)
+    }
 }

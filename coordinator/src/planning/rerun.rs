@@ -13,7 +13,7 @@ use crate::{
 };
 
 const NOTHING_TO_REPEAT: &str =
-    "suite unavailable: the earlier run lacked it; submit the sweep to try afresh";
+    "unavailable: the earlier run lacked its sources; submit the sweep to try afresh";
 
 /// It blocks.
 pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, Plan), FarmError> {

@@ -2,16 +2,22 @@
 
 use std::{collections::BTreeSet, path::Path, sync::LazyLock};
 
+use gpusweep_proto::Job;
 use gpusweep_shared::{
     credentials::Credentials,
+    selection::Selection,
     settings::SettingsFile,
     source::{SourceTree, without_secrets},
+    suite::{DiscoverError, Discovery},
 };
 use memchr::memmem::{self, Finder};
 use regex::Regex;
 
 use super::recipients::is_web_address;
-use crate::records::{Channel, Recipient};
+use crate::records::{Channel, Recipient, WHOLE_SUITE};
+
+/// Why a case whose file was taken out is not run.
+pub(super) const REASON: &str = "withheld: its source holds a secret, which the run's warnings describe";
 
 /// Not a parser, since a secret is still one in a file with a mistake, or in a comment.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -61,6 +67,22 @@ pub(super) fn withhold_secrets(sources: &mut SourceTree, recipients: &[Recipient
         format!("{path}: left out of the sources, as it holds {secret}")
     };
     revealing.into_iter().map(withhold).collect()
+}
+
+/// The selected cases that the whole sources have, and those without their secrets do not.
+pub(super) fn lost_cases(
+    whole: Result<Discovery, DiscoverError>,
+    left: &[Job],
+    selection: &Selection,
+) -> Vec<String> {
+    // The error may quote the secret.
+    let Ok(Discovery { jobs: mut whole, .. }) = whole else { return vec![WHOLE_SUITE.to_owned()] };
+    whole.retain_mut(|job| selection.narrow(job));
+    let mut lost: BTreeSet<_> = whole.into_iter().flat_map(|job| job.cases).map(|case| case.name).collect();
+    for case in left.iter().flat_map(|job| &job.cases) {
+        lost.remove(&case.name);
+    }
+    lost.into_iter().collect()
 }
 
 /// A bare host is a placeholder, and would take out every test that links to that site.

@@ -3,6 +3,9 @@
 use gpusweep_proto::{Job, SuiteSettings, ToolchainKind};
 use prost::{Enumeration, Message};
 
+/// The name of the one case of a suite that could not be planned.
+pub(crate) const WHOLE_SUITE: &str = "*";
+
 /// What a run has to do on each of its targets. It never changes, and lives in a file.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Plan {
@@ -78,7 +81,7 @@ pub(crate) struct Group {
     pub(crate) jobs: Vec<Job>,
     #[prost(enumeration = "Spread", tag = "5")]
     pub(crate) spread: i32,
-    /// Why its suite could not be planned. Its one job stands in for the real ones.
+    /// Why its cases cannot be run on any target. Its jobs only name them.
     #[prost(string, optional, tag = "6")]
     pub(crate) unavailable: Option<String>,
 }

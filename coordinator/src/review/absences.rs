@@ -9,9 +9,7 @@ use super::{
     ledger::{CaseKey, Entry, Family},
     night::{Night, Observation},
 };
-
-/// The name of the one result of a suite that could not be planned.
-const WHOLE_SUITE: &str = "*";
+use crate::records::WHOLE_SUITE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {

@@ -11,6 +11,14 @@ use crate::records::{JobId, PartRow, Place, Plan, Record, RunNumber, RunRow};
 /// passes for a reproducible failure once in sixteen.
 const REPEATS: usize = 3;
 
+/// What a run's review adds to its row.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Conclusion {
+    pub(crate) baseline: Option<RunNumber>,
+    pub(crate) ended_millis: i64,
+    pub(crate) unmatched_patterns: Vec<String>,
+}
+
 impl Scheduler {
     /// The runs whose jobs are all done. Each waits for [`super::Input::Conclude`].
     pub(crate) fn awaiting_review(&self) -> Vec<(RunRow, Arc<Plan>)> {
@@ -48,16 +56,11 @@ impl Scheduler {
         self.hungry = Hungry::All;
     }
 
-    pub(super) fn on_conclude(
-        &mut self,
-        number: RunNumber,
-        baseline: Option<RunNumber>,
-        ended_millis: i64,
-    ) -> Result<(), Refusal> {
+    pub(super) fn on_conclude(&mut self, number: RunNumber, conclusion: Conclusion) -> Result<(), Refusal> {
         let is_done = |run: &ActiveRun| run.parts.values().all(Part::is_done);
         let done = self.runs.extract_if(number..=number, |_, run| is_done(run)).next();
         let (_, ActiveRun { row, .. }) = done.ok_or(Refusal::NotDone)?;
-        self.write(Record::Run(row.concluded(baseline, ended_millis)));
+        self.write(Record::Run(row.concluded(conclusion)));
         self.effects.milestone = true;
         Ok(())
     }
@@ -65,7 +68,9 @@ impl Scheduler {
 
 impl RunRow {
     /// The row of a run that has ended.
-    pub(crate) fn concluded(mut self, baseline: Option<RunNumber>, ended_millis: i64) -> Self {
+    pub(crate) fn concluded(mut self, conclusion: Conclusion) -> Self {
+        let Conclusion { baseline, ended_millis, unmatched_patterns } = conclusion;
+        self.run.unmatched_patterns = unmatched_patterns;
         self.run.set_state(if self.cancelled { RunState::Cancelled } else { RunState::Finished });
         self.run.ended = Some(timestamp(ended_millis));
         Self { baseline, ..self }

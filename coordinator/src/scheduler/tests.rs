@@ -71,7 +71,7 @@ pub(super) fn attempts_of(grant: &Grant) -> impl Iterator<Item = AttemptId> {
 /// Ends the runs whose jobs are done, as their review would.
 pub(super) fn conclude_all(scheduler: &mut Scheduler) {
     for (row, _) in scheduler.awaiting_review() {
-        let input = Input::Conclude { run: row.number, baseline: None, ended_millis: 0 };
+        let input = Input::Conclude(row.number, Conclusion::default());
         scheduler.handle(Now::default(), input).expect("its jobs are done");
     }
 }

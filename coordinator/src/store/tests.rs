@@ -125,7 +125,7 @@ fn ended_run(store: &Store, jobs: u32) -> RunRow {
         }
         record
     });
-    let ended = run.clone().concluded(None, 0);
+    let ended = run.clone().concluded(Default::default());
     store.commit(records.chain([Record::Run(ended.clone())]).collect()).expect("the run is written");
     ended
 }
@@ -254,7 +254,7 @@ fn a_local_run_stays_loose_for_as_long_as_it_can_be_resumed() {
     let interrupt = |node: &str| {
         let run = RunRow { local_node: Some(node.into()), cancelled: true, ..start_run(&store) };
         let given_up = attempt(&run, 0, AttemptKind::GivenUp, vec![result("a", Outcome::NotRun)]);
-        store.commit(vec![given_up, Record::Run(run.clone().concluded(None, 0))]).unwrap();
+        store.commit(vec![given_up, Record::Run(run.clone().concluded(Default::default()))]).unwrap();
         while store.pack_some().unwrap() {}
         run
     };

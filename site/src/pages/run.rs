@@ -2,7 +2,7 @@
 
 use askama::Template;
 use gpusweep_proto::{Comparison, Run, RunPart, Tally};
-use gpusweep_shared::{verdict::skipped_suites, wording};
+use gpusweep_shared::{gaps::Gap, wording};
 
 use super::changes::Groups;
 use crate::{
