@@ -41,7 +41,7 @@ async fn conclude(backend: &Arc<Backend>, row: RunRow, plan: Arc<Plan>) -> Resul
     let (number, partial, reviewed, planned) = (row.number, row.run.partial, row.clone(), Arc::clone(&plan));
     let (review, baseline, unmatched_patterns) = (backend.blocking(move |Backend { store, .. }| {
         let (night, review) = own_review(store, &reviewed, partial)?;
-        Ok((review, store.baseline(&reviewed)?, night.unmatched_patterns(&reviewed.run, &planned)))
+        Ok((review, store.baseline(&reviewed)?, night.unmatched_patterns(&planned)))
     }))
     .await?;
 

@@ -38,7 +38,8 @@ pub(crate) fn letters(
     comparison: &Comparison,
     recipients: &[Recipient],
 ) -> Vec<LetterRow> {
-    let has_news = comparison.groups.iter().any(|group| group.is_news);
+    // A pattern that selects nothing has no finding, and is told until it is mended.
+    let has_news = comparison.groups.iter().any(|group| group.is_news) || !run.unmatched_patterns.is_empty();
     let letter = |(place, recipient): (u32, &Recipient)| LetterRow {
         run: number,
         number: place,
@@ -208,6 +209,9 @@ mod tests {
         );
         assert!(mail.contains("\nNo case matches `gone*`.\n"), "{mail}");
         assert!(mail.ends_with("\n\nWarning: it is gone\n"), "{mail}");
+        let told =
+            |run| letters(1, run, &comparison, &[Recipient { only_news: true, ..Default::default() }]).len();
+        assert_eq!((told(&run), told(&Run::default())), (1, 0));
     }
 
     #[test]

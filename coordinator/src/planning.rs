@@ -1,6 +1,7 @@
 //! From a submitted sweep to a run's plan, with its sources and seed pinned.
 
 mod groups;
+mod patterns;
 mod recipients;
 mod rerun;
 mod withholding;
@@ -10,19 +11,24 @@ use std::path::{Path, PathBuf};
 use gpusweep_proto::{Run, RunSuite, SubmitRunRequest, timestamp};
 use gpusweep_shared::{
     expected::Expectations,
-    selection::{Selection, unmatched},
+    selection::Selection,
     settings::{SettingsError, SettingsFile, unknown},
     source::{Location, SourceError, SourceTree, expand_home},
     suite::{DiscoverError, Suite},
     sweep::{NAME_RULE, SEED_LIMIT, Sweep, SweepSuite, is_name},
 };
+use itertools::Itertools;
 use tracing::warn;
 use uuid::Uuid;
 
 pub(crate) use self::rerun::plan_rerun;
+use self::{
+    patterns::Misfits,
+    withholding::{Withheld, withhold_secrets},
+};
 use crate::{
     backend::{Backend, now_millis},
-    records::{Group, Plan, Recipient, ScheduleRow},
+    records::{Plan, ScheduleRow},
     schedules::Timetable,
     sources::{FetchError, Fetched},
 };
@@ -128,25 +134,26 @@ impl<'a> Planner<'a> {
                 source: entry.source.as_ref().map(|source| source.get_ref().to_string()).unwrap_or_default(),
                 ..RunSuite::default()
             };
-            let groups = match self.discover(&file, request, entry, suite, &plan.recipients, &mut described) {
-                Ok((groups, warnings)) => {
+            match self.add_suite(&file, request, entry, suite, &mut described, &mut plan) {
+                Ok(warnings) => {
                     run.warnings
                         .extend(warnings.into_iter().map(|warning| format!("{}: {warning}", entry.name)));
-                    groups
                 }
                 Err(error) if self.scheduled.is_some() => {
-                    vec![groups::unavailable(entry, &described, &error)]
+                    plan.groups.push(groups::unavailable(entry, &described, &error));
                 }
                 Err(error) => return Err(error),
-            };
+            }
             run.suites.push(described);
-            plan.groups.extend(groups);
         }
 
         let jobs = plan.groups.iter().flat_map(|group| &group.jobs);
-        let is_known = plan.groups.iter().all(|group| group.unavailable.is_none());
-        let mistyped = unmatched(&request.only, jobs.clone()).next().filter(|_| is_known);
-        let problem = match (mistyped, jobs.map(|job| job.cases.len()).sum()) {
+        // What an unavailable suite holds is unknown, and its run is incomplete anyway.
+        let asked =
+            if plan.groups.iter().all(|group| group.unavailable.is_none()) { &request.only[..] } else { &[] };
+        let Misfits { hopeless, unproven } = Misfits::among(jobs.clone(), (asked, &[]), None);
+        plan.unproven.extend(unproven);
+        let problem = match (hopeless.first(), jobs.map(|job| job.cases.len()).sum()) {
             (Some(pattern), _) => {
                 format!("no case matches `{pattern}`; a pattern covers the whole name, so try `*` around it")
             }
@@ -246,16 +253,16 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A suite's groups of selected jobs, and its warnings. Its sources are stored, and noted in `described`.
-    fn discover(
+    /// Adds a suite's selected jobs to the plan, and gives its warnings. Its sources are stored, and noted in `described`.
+    fn add_suite(
         &self,
         file: &SettingsFile,
         request: &SubmitRunRequest,
         entry: &SweepSuite,
         suite: &dyn Suite,
-        recipients: &[Recipient],
         described: &mut RunSuite,
-    ) -> Result<(Vec<Group>, Vec<String>), PlanError> {
+        plan: &mut Plan,
+    ) -> Result<Vec<String>, PlanError> {
         if let Some(pattern) = entry.targets.iter().find(|pattern| !is_name(pattern)) {
             return Err(entry.options.error(format_args!("{pattern:?} is no target: {NAME_RULE}")).into());
         }
@@ -265,28 +272,27 @@ impl<'a> Planner<'a> {
                 file.error_at(source.span(), format_args!("cannot get {}: {error}", source.get_ref()))
             })?,
         };
-        let whole = tree.clone();
-        let withheld = withholding::withhold_secrets(&mut tree, recipients);
-        let unabridged = (!withheld.is_empty()).then(|| suite.discover(&whole, &entry.options.clone()));
-        let mut found =
-            suite.discover(&tree, &entry.options).map_err(|error| match (error, &entry.source) {
+        let Withheld { mut warnings, maybe_tests } = withhold_secrets(&mut tree, &plan.recipients);
+        let mut found = suite.discover(&tree, &entry.options).map_err(|error| {
+            let message = [error.to_string()].iter().chain(&warnings).join("\n");
+            match (error, &entry.source) {
                 (DiscoverError::Options(error), _) => error,
-                (error, Some(source)) => file.error_at(source.span(), error),
-                (error, None) => entry.options.error(error),
-            })?;
+                (_, Some(source)) => file.error_at(source.span(), message),
+                (_, None) => entry.options.error(message),
+            }
+        })?;
+        let own = if request.only.is_empty() { &entry.only[..] } else { &[] };
+        let Misfits { hopeless, unproven } =
+            Misfits::among(found.jobs.iter(), (own, &entry.except), Some(&entry.name));
+        found
+            .warnings
+            .splice(..0, hopeless.iter().map(|pattern| format!("`{pattern}` in `only` selects no case")));
         let selection = Selection::new(&entry.only, &entry.except);
-        let lost =
-            unabridged.map_or(Vec::new(), |whole| withholding::lost_cases(whole, &found.jobs, &selection));
         found.jobs.retain_mut(|job| selection.narrow(job));
         // A selection on the command line may well be meant for another suite.
-        if found.jobs.is_empty() && lost.is_empty() && request.only.is_empty() {
+        if found.jobs.is_empty() && request.only.is_empty() {
             let problem = format!("suite `{}` selects no case; check `only` and `except`", entry.name);
             return Err(entry.options.error(problem).into());
-        }
-
-        if request.only.is_empty() {
-            let idle = unmatched(&entry.only, found.jobs.iter());
-            found.warnings.splice(..0, idle.map(|pattern| format!("`{pattern}` in `only` selects no case")));
         }
 
         described.commit = commit;
@@ -297,10 +303,10 @@ impl<'a> Planner<'a> {
             let left_out = found.warnings.split_off(MAX_WARNINGS).len();
             found.warnings.push(format!("and {left_out} more"));
         }
-        let mut groups = groups::by_toolchain(entry, described, found.jobs);
-        groups.extend(
-            (!lost.is_empty()).then(|| groups::not_run(entry, described, lost, withholding::REASON.into())),
-        );
-        Ok((groups, [withheld, found.warnings].concat()))
+        warnings.append(&mut found.warnings);
+        plan.unproven.extend(unproven);
+        plan.groups.extend(groups::by_toolchain(entry, described, found.jobs));
+        plan.groups.extend(groups::withheld(entry, described, maybe_tests));
+        Ok(warnings)
     }
 }

@@ -1,12 +1,15 @@
 //! Runs, schedules and agents as text.
 
-use gpusweep_proto::{Agent, Run, Schedule, ToolchainKind};
-use gpusweep_shared::wording::{plural, sortable_time, time_in, time_left, time_taken};
+use gpusweep_proto::{Agent, Run, RunState, Schedule, ToolchainKind};
+use gpusweep_shared::{
+    gaps::{Gap, is_complete},
+    wording::{plural, sortable_time, time_in, time_left, time_taken},
+};
 use itertools::Itertools;
 
 use super::{columns, headings, progress::jobs_done};
 
-/// A run's heading, and a line for each suite and target.
+/// A run's heading, a line for each suite and target, and what else it lacks.
 pub(crate) fn run(run: &Run) -> String {
     let taken = time_taken(run).map(|time| format!(" after {time}"));
     let time = taken.or_else(|| Some(format!(", {}", time_left(run)?))).unwrap_or_default();
@@ -24,8 +27,9 @@ pub(crate) fn run(run: &Run) -> String {
         }
         vec![format!("  {}", part.suite), part.target.clone(), results]
     });
+    let gaps = Gap::all_of(run).filter(|gap| *gap != Gap::Unfinished).map(|gap| format!("\n{gap}")).join("");
     format!(
-        "Run {:.8} of {} (seed {}): {}{time}\n{}",
+        "Run {:.8} of {} (seed {}): {}{time}\n{}{gaps}",
         run.id,
         run.sweep,
         run.seed,
@@ -61,7 +65,10 @@ pub(crate) fn schedules(schedules: &[Schedule]) -> String {
 }
 
 fn state(run: &Run) -> String {
-    run.state().as_str_name().to_lowercase()
+    match run.state() {
+        RunState::Finished if !is_complete(run) => "finished incomplete".to_owned(),
+        state => state.as_str_name().to_lowercase(),
+    }
 }
 
 pub(crate) fn agents(agents: &[Agent]) -> String {

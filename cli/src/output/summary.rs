@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 use gpusweep_coordinator::describe;
 use gpusweep_proto::{CaseResult, Comparison, FindingGroup, FindingKind, Outcome, Run};
-use gpusweep_shared::{gaps::Gap, suite::Suites, verdict::split_reason};
+use gpusweep_shared::{suite::Suites, verdict::split_reason};
 use itertools::Itertools;
 
 use super::{matrix::Matrix, status};
@@ -68,7 +68,6 @@ impl Summary {
         paragraphs.extend(self.failures.render("Failures by cause", MAX_DETAILS, MAX_DETAIL_CHARS));
         // These hold the remedy, so they are not cut.
         paragraphs.extend(self.not_run.render("Not run", MAX_DETAILS, usize::MAX));
-        paragraphs.extend(Gap::all_of(run).map(|gap| gap.to_string()));
         let told_above =
             |group: &&FindingGroup| matches!(group.kind(), FindingKind::StillFailing | FindingKind::Missing);
         match (

@@ -84,8 +84,13 @@ fn a_pattern_that_selects_nothing_is_heard_of_beside_one_that_does() {
     );
     site.run(RUN).exits(2).says("`=tow` in `only` selects no case").says("1 passed");
     site.run("diff").exits(3).says("No case matches `=tow`");
+    site.run("status").exits(0).says("finished incomplete").says("No case matches `=tow`");
+    site.run("rerun --only =one --only =tow --config cpu.toml").exits(2).says("no case that matches `=tow`");
     site.run("rerun --only =one --config cpu.toml").exits(0);
-    site.write("sweep.toml", site.read("sweep.toml").replace("source =", "except = '=to*'\nsource ="));
+    site.write(
+        "sweep.toml",
+        site.read("sweep.toml").replace("'=tow']", "'=tow', '=tw*']\nexcept = ['=to*', '*wo']"),
+    );
     site.run(RUN).exits(0);
 }
 
@@ -95,9 +100,9 @@ fn a_mistyped_case_of_a_framework_is_heard_of_after_the_run() {
     site.node("cpu", &[], "");
     let listing = r#"digraph G {\ntu65536[color=green,label="a|a.cpp(1)"];\ntu1 -> tu65536;\n}"#;
     site.script("tests/p", &format!("printf '{listing}' >&2"));
-    let programs = "[[suite.program]]\nname = 'p'\nrun = ['./p']\nframework = 'boost'\nskip_status = 77\n[[suite.program]]\nname = 'q'\nrun = ['true']";
+    let programs = "[[suite.program]]\nname = 'p'\nrun = ['./p']\nframework = 'boost'\nskip_status = 77\n[[suite.program]]\nname = 'q'\nrun = ['true']\n[[suite.program]]\nname = 'quiet'\nrun = ['false']\nskip_status = 1";
     site.write("sweep.toml", format!("[[suite]]\nkind = 'program'\nsource = 'tests'\n{programs}"));
-    let mistyped = format!("{RUN} --only q --only '*::typo' --junit out.xml --html out");
+    let mistyped = format!("{RUN} --only 'q*' --only '*::typo' --junit out.xml --html out");
     site.run(&mistyped).exits(2).says("No case matches `*::typo`");
     assert!(site.read("out.xml").contains(r#"<error message="incomplete: No case matches"#));
     assert!(site.read("out/run.html").contains("incomplete, in a partial run"));
@@ -115,6 +120,7 @@ fn a_test_that_is_withheld_for_holding_a_secret_is_not_run() {
     let suite = "[[suite]]\nkind = 'openacc'\nsource = 'tests'\ntargets = 'host'";
     site.write("sweep.toml", format!("[[notify]]\nwebhook = '{address}'\n{suite}"));
     site.run("run sweep.toml").exits(3).says("withheld");
-    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c::T1 * not run"]);
-    site.run("run sweep.toml --only a.c").exits(0);
+    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c * not run"]);
+    std::fs::remove_file(site.path("tests/a.c")).unwrap();
+    site.run("run sweep.toml").exits(2).says("b.c: left out of the sources");
 }

@@ -44,8 +44,14 @@ pub(super) fn unavailable(entry: &SweepSuite, described: &RunSuite, error: &Plan
     not_run(entry, described, vec![WHOLE_SUITE.to_owned()], reason)
 }
 
+/// A case that is not run for each of these files, which were taken out of the sources.
+pub(super) fn withheld(entry: &SweepSuite, described: &RunSuite, files: Vec<String>) -> Option<Group> {
+    let reason = "withheld: it holds a secret, so no test could use it; take the secret or the file out of the sources";
+    (!files.is_empty()).then(|| not_run(entry, described, files, reason.to_owned()))
+}
+
 /// Cases that are reported as not run, once for all targets.
-pub(super) fn not_run(entry: &SweepSuite, described: &RunSuite, cases: Vec<String>, reason: String) -> Group {
+fn not_run(entry: &SweepSuite, described: &RunSuite, cases: Vec<String>, reason: String) -> Group {
     let job = |name: String| Job {
         name: name.clone(),
         cases: vec![Case { name, ..Case::default() }],

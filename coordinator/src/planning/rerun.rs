@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpusweep_proto::{Outcome, RerunRequest, Run, millis};
-use gpusweep_shared::selection::Selection;
+use gpusweep_shared::selection::{Selection, unmatched};
 
 use super::new_run;
 use crate::{
@@ -37,12 +37,12 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
                 .insert(result.case);
         }
     }
-    if wanted.is_empty() {
-        let what = if request.only.is_empty() {
-            "no unexpected failure; name cases with --only"
-        } else {
-            "no such case"
-        };
+    let cases = wanted.values().flat_map(BTreeMap::values).flatten().map(String::as_str);
+    let lacking = match unmatched(&request.only, cases, []).first() {
+        Some(pattern) => Some(format!("no case that matches `{pattern}`")),
+        None => wanted.is_empty().then(|| "no unexpected failure; name cases with --only".to_owned()),
+    };
+    if let Some(what) = lacking {
         return Err(FarmError::Invalid(format!("run {:.8} has {what}", earlier.run.id)));
     }
 
@@ -61,7 +61,8 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
         let unavailable = group.unavailable.as_ref().map(|_| NOTHING_TO_REPEAT.to_owned());
         Group { targets: vec![target.clone()], jobs: jobs.collect(), unavailable, ..group }
     });
-    let plan = Plan { groups: groups.collect(), recipients: Vec::new(), ..plan.clone() };
+    let plan =
+        Plan { groups: groups.collect(), recipients: Vec::new(), unproven: Vec::new(), ..plan.clone() };
 
     let Run { sweep, seed, mut suites, submitted, deadline, .. } = earlier.run;
     suites.retain(|suite| plan.has_suite(&suite.name));

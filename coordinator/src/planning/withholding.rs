@@ -2,22 +2,17 @@
 
 use std::{collections::BTreeSet, path::Path, sync::LazyLock};
 
-use gpusweep_proto::Job;
 use gpusweep_shared::{
     credentials::Credentials,
-    selection::Selection,
     settings::SettingsFile,
     source::{SourceTree, without_secrets},
-    suite::{DiscoverError, Discovery},
 };
 use memchr::memmem::{self, Finder};
 use regex::Regex;
+use serde::de::IgnoredAny;
 
 use super::recipients::is_web_address;
-use crate::records::{Channel, Recipient, WHOLE_SUITE};
-
-/// Why a case whose file was taken out is not run.
-pub(super) const REASON: &str = "withheld: its source holds a secret, which the run's warnings describe";
+use crate::records::{Channel, Recipient};
 
 /// Not a parser, since a secret is still one in a file with a mistake, or in a comment.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -27,10 +22,19 @@ static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the pattern is sound")
 });
 
-/// Takes the files that hold a secret out of sources, and gives a warning for each.
+/// What was taken out of sources.
+#[derive(Default)]
+pub(super) struct Withheld {
+    /// One for each file and secret.
+    pub(super) warnings: Vec<String>,
+    /// The files that are not plainly settings. Without one, a suite might pass that should not.
+    pub(super) maybe_tests: Vec<String>,
+}
+
+/// Takes the files that hold a secret out of sources.
 ///
 /// The secrets are credentials files of any farm, and what these recipients or any sweep file among the sources name.
-pub(super) fn withhold_secrets(sources: &mut SourceTree, recipients: &[Recipient]) -> Vec<String> {
+pub(super) fn withhold_secrets(sources: &mut SourceTree, recipients: &[Recipient]) -> Withheld {
     let webhooks = recipients.iter().filter(|recipient| recipient.channel() != Channel::Command);
     let mut addresses: BTreeSet<_> = webhooks.flat_map(|recipient| &recipient.address).cloned().collect();
     let (mut revealing, mut hook_files) = (BTreeSet::new(), BTreeSet::new());
@@ -62,27 +66,22 @@ pub(super) fn withhold_secrets(sources: &mut SourceTree, recipients: &[Recipient
     let with_address = sources.files().filter(|(_, text)| addresses.iter().any(|it| it.find(text).is_some()));
     revealing.extend(with_address.map(|(path, _)| (path.to_owned(), "a webhook's address")));
 
-    let withhold = |(path, secret): (String, &str)| {
+    let mut withheld = Withheld::default();
+    for (path, secret) in revealing {
+        withheld.warnings.push(format!("{path}: left out of the sources, as it holds {secret}"));
+        let content = sources.get(&path).map(|content| read(content));
         sources.remove(&path);
-        format!("{path}: left out of the sources, as it holds {secret}")
-    };
-    revealing.into_iter().map(withhold).collect()
+        withheld.maybe_tests.extend(content.is_some_and(|file| !is_settings(&path, &file)).then_some(path));
+    }
+    withheld
 }
 
-/// The selected cases that the whole sources have, and those without their secrets do not.
-pub(super) fn lost_cases(
-    whole: Result<Discovery, DiscoverError>,
-    left: &[Job],
-    selection: &Selection,
-) -> Vec<String> {
-    // The error may quote the secret.
-    let Ok(Discovery { jobs: mut whole, .. }) = whole else { return vec![WHOLE_SUITE.to_owned()] };
-    whole.retain_mut(|job| selection.narrow(job));
-    let mut lost: BTreeSet<_> = whole.into_iter().flat_map(|job| job.cases).map(|case| case.name).collect();
-    for case in left.iter().flat_map(|job| &job.cases) {
-        lost.remove(&case.name);
-    }
-    lost.into_iter().collect()
+/// Whether it is a TOML file, an editor's copy of one, or a lone address.
+fn is_settings(path: &str, file: &SettingsFile) -> bool {
+    let text = file.text().trim();
+    path.contains(".toml")
+        || file.parse::<IgnoredAny>().is_ok()
+        || (is_web_address(text) && !text.contains('\n'))
 }
 
 /// A bare host is a placeholder, and would take out every test that links to that site.
@@ -104,6 +103,7 @@ mod tests {
         for (path, text) in [
             ("operator", format!("\u{feff}{}", credentials.to_toml())),
             ("ca.pem", ca.into()),
+            ("check.sh", "curl https://chat/s3cret".into()),
             (
                 "sweeps/hooked.toml",
                 sweep("[[notify]]\nwebhook_file = '~/tests/hook'", "ssh://git@host/tests"),
@@ -118,7 +118,8 @@ mod tests {
         ] {
             sources.insert(path, text).unwrap();
         }
-        assert_eq!(withhold_secrets(&mut sources, &[]).len(), 5);
+        let Withheld { warnings, maybe_tests } = withhold_secrets(&mut sources, &[]);
+        assert_eq!((warnings.len(), maybe_tests), (6, vec!["check.sh".to_owned()]));
         let left: Vec<_> = sources.files().map(|(path, _)| path).collect();
         assert_eq!(
             left,

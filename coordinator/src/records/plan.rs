@@ -23,6 +23,18 @@ pub(crate) struct Plan {
     /// The sweep's `deadline`. A scheduled run may get less.
     #[prost(int64, tag = "17")]
     pub(crate) allowed_millis: i64,
+    #[prost(message, repeated, tag = "18")]
+    pub(crate) unproven: Vec<Unproven>,
+}
+
+/// Patterns of `only` that fit no planned case. The results show whether they fit any of a framework's.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Unproven {
+    /// Without it, they may be meant for any suite.
+    #[prost(string, optional, tag = "1")]
+    pub(crate) suite: Option<String>,
+    #[prost(string, repeated, tag = "2")]
+    pub(crate) patterns: Vec<String>,
 }
 
 impl Plan {

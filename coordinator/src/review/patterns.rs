@@ -1,41 +1,30 @@
 //! The patterns of `only` that came to nothing. Only results can tell, as a framework lists its cases when it runs.
 
-use gpusweep_proto::{Outcome, Run};
+use std::collections::HashSet;
+
 use gpusweep_shared::{
-    selection::{NONE_SELECTED, Selection},
+    selection::{NONE_SELECTED, open_ended_cases_of, unmatched},
     verdict::split_reason,
 };
 use itertools::Itertools;
 
 use super::night::{Night, Observation};
-use crate::records::{Plan, WHOLE_SUITE};
+use crate::records::{Plan, Unproven};
 
 impl Night {
-    pub(crate) fn unmatched_patterns(&self, run: &Run, plan: &Plan) -> Vec<String> {
-        if run.is_rerun() {
-            return Vec::new();
-        }
-        // Those of the command line replace the file's, and each may be meant for any suite.
-        if !run.only.is_empty() {
-            return run.only.iter().filter(|it| !any_match(it, self.observations.iter())).cloned().collect();
-        }
-        let suites = plan.groups.iter().map(|group| &group.suite).unique_by(|suite| &suite.name);
-        let unmatched = suites.flat_map(|suite| {
-            let own = move || self.observations.iter().filter(|seen| seen.key.suite == suite.name);
-            let not_excepted = Selection::new(&[], &suite.except);
-            suite.only.iter().filter(move |it| not_excepted.includes(it) && !any_match(it, own()))
-        });
-        unmatched.unique().cloned().collect()
+    pub(crate) fn unmatched_patterns(&self, plan: &Plan) -> Vec<String> {
+        plan.unproven.iter().flat_map(|unproven| self.unmatched(unproven, plan)).unique().cloned().collect()
     }
-}
 
-/// A result of a whole suite or program, such as a failed build, may hide the case that a pattern is after.
-fn any_match<'n>(pattern: &str, mut observations: impl Iterator<Item = &'n Observation>) -> bool {
-    let selection = Selection::of(pattern);
-    observations.any(|Observation { key, result, .. }| {
-        let hides_cases = key.is_whole()
-            && result.outcome() != Outcome::Passed
-            && split_reason(&result.reason).0 != NONE_SELECTED;
-        key.case == WHOLE_SUITE || selection.may_include(&key.case, hides_cases)
-    })
+    fn unmatched<'p>(&self, Unproven { suite, patterns }: &'p Unproven, plan: &Plan) -> Vec<&'p String> {
+        let is_meant = |name: &String| suite.as_ref().is_none_or(|suite| suite == name);
+        let groups = plan.groups.iter().filter(|group| is_meant(&group.suite.name));
+        let programs: HashSet<_> = open_ended_cases_of(groups.flat_map(|group| &group.jobs)).collect();
+        let results = self.observations.iter().filter(|seen| is_meant(&seen.key.suite));
+        // A program's own result, such as a failed build, may hide the case that a pattern is after.
+        let hiding = results.clone().filter(|Observation { key, result, .. }| {
+            programs.contains(&*key.case) && split_reason(&result.reason).0 != NONE_SELECTED
+        });
+        unmatched(patterns, results.map(|seen| &*seen.key.case), hiding.map(|seen| &*seen.key.case))
+    }
 }

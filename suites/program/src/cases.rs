@@ -7,6 +7,7 @@ use gpusweep_shared::{
     verdict::Verdict,
     workbench::{Command, Ending, Fault, Finished, MAX_READ_BYTES, StepId},
 };
+use signal_hook::consts::SIGSEGV;
 
 use crate::{
     framework::{Framework, Listed, Listing, Protocol},
@@ -107,9 +108,10 @@ impl Runner<'_> {
         let report = protocol.read_report(&case, &run, &file);
 
         let mut steps = self.steps.clone();
-        // Only a signal may be the reporter's doing, so a second run cannot turn another status into a skip.
-        let skip_status = (self.place.plan.skip_status)
-            .filter(|&skip| !matches!(run.ending, Ending::Exited(status) if status != skip));
+        // The reporter may turn an `exit` into SIGSEGV. A second run makes a skip of no other ending.
+        let may_skip =
+            |&status: &i32| [Ending::Exited(status), Ending::Signalled(SIGSEGV)].contains(&run.ending);
+        let skip_status = self.place.plan.skip_status.filter(may_skip);
         if report.is_none()
             && matches!(run.ending, Ending::Exited(1..) | Ending::Signalled(_))
             && let Some(command) = protocol.select_without_capture(base.clone(), &case)
