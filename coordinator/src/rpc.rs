@@ -5,6 +5,7 @@ mod farm;
 mod guard;
 mod listeners;
 mod paging;
+mod turnstile;
 
 use std::sync::Arc;
 
@@ -41,8 +42,8 @@ pub(crate) async fn routes(backend: &Arc<Backend>) -> Result<Routes, tonic_refle
     };
     let farm = FarmServer::new(farm::FarmService(Arc::clone(backend)));
     let dispatch = DispatchServer::new(dispatch::DispatchService::new(Arc::clone(backend)));
-    Ok(Routes::new(farm.max_decoding_message_size(MAX_SETTINGS_BYTES + (1 << 20)))
-        .add_service(dispatch.max_decoding_message_size(MAX_REPORT_BYTES))
+    Ok(turnstile::before(Routes::new(dispatch.max_decoding_message_size(MAX_REPORT_BYTES)))
+        .add_service(farm.max_decoding_message_size(MAX_SETTINGS_BYTES + (1 << 20)))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
