@@ -8,8 +8,8 @@ use std::sync::{
 use futures::{StreamExt, stream::BoxStream};
 use gpusweep_proto::{
     AgentMessage, Chunk, CoordinatorMessage, DropLeases, FetchSourceRequest, Hello, Inventory, LeasedJob,
-    PROTOCOL, ReportRequest, ReportResponse, Shard, Welcome, agent_message, coordinator_message,
-    dispatch_server::Dispatch,
+    PROTOCOL, ReportRequest, ReportResponse, Shard, SuiteSettings, Welcome, agent_message,
+    coordinator_message, dispatch_server::Dispatch,
 };
 use gpusweep_shared::sweep::{NAME_RULE, is_name};
 use tokio::sync::mpsc;
@@ -171,6 +171,12 @@ fn encode(message: Message, tickets: &Tickets) -> Option<coordinator_message::Ki
 
 fn shard(Grant { lease, run_id, seed, plan, part }: Grant, tickets: &Tickets) -> Shard {
     let group = &plan.groups[part.group as usize];
+    // The other jobs have been narrowed already, and a sweep may list thousands of names.
+    let needs_patterns = lease.jobs.iter().any(|&index| group.jobs[index as usize].open_ended);
+    let suite = &group.suite;
+    let [only, except] =
+        [&suite.only, &suite.except].map(|it| if needs_patterns { it.clone() } else { Vec::new() });
+    let [name, kind, source_digest] = [&suite.name, &suite.kind, &suite.source_digest].map(String::clone);
     let jobs = lease.jobs.iter().map(|&index| LeasedJob {
         index,
         job: Some(group.jobs[index as usize].clone()),
@@ -181,7 +187,7 @@ fn shard(Grant { lease, run_id, seed, plan, part }: Grant, tickets: &Tickets) ->
         lease: lease.id,
         run: run_id,
         seed,
-        suite: Some(group.suite.clone()),
+        suite: Some(SuiteSettings { name, kind, source_digest, only, except, ..*suite }),
         target: part.target,
         toolchain: part.toolchain,
         jobs: jobs.collect(),
