@@ -22,13 +22,10 @@ use tracing::warn;
 use uuid::Uuid;
 
 pub(crate) use self::rerun::plan_rerun;
-use self::{
-    patterns::Misfits,
-    withholding::{Withheld, withhold_secrets},
-};
+use self::withholding::{Withheld, withhold_secrets};
 use crate::{
     backend::{Backend, now_millis},
-    records::{Plan, ScheduleRow},
+    records::{Misfits, Plan, ScheduleRow},
     schedules::Timetable,
     sources::{FetchError, Fetched},
 };
@@ -121,10 +118,11 @@ impl<'a> Planner<'a> {
         // Every kind is checked before any source is fetched.
         let kinds: Vec<_> =
             sweep.suites.iter().map(|entry| self.suite_of(&file, entry)).collect::<Result<_, _>>()?;
+        let mut asked = &request.only[..];
         for (entry, suite) in sweep.suites.iter_mut().zip(kinds) {
-            for (own, asked) in [(&mut entry.targets, &request.targets), (&mut entry.only, &request.only)] {
-                if !asked.is_empty() {
-                    own.clone_from(asked);
+            for (own, given) in [(&mut entry.targets, &request.targets), (&mut entry.only, &request.only)] {
+                if !given.is_empty() {
+                    own.clone_from(given);
                 }
             }
             entry.timeout.get_or_insert(suite.timeout());
@@ -141,6 +139,8 @@ impl<'a> Planner<'a> {
                 }
                 Err(error) if self.scheduled.is_some() => {
                     plan.groups.push(groups::unavailable(entry, &described, &error));
+                    // What it holds is unknown, and the run is incomplete anyway.
+                    asked = &[];
                 }
                 Err(error) => return Err(error),
             }
@@ -148,16 +148,13 @@ impl<'a> Planner<'a> {
         }
 
         let jobs = plan.groups.iter().flat_map(|group| &group.jobs);
-        // What an unavailable suite holds is unknown, and its run is incomplete anyway.
-        let asked =
-            if plan.groups.iter().all(|group| group.unavailable.is_none()) { &request.only[..] } else { &[] };
-        let Misfits { hopeless, unproven } = Misfits::among(jobs.clone(), (asked, &[]), None);
-        plan.unproven.extend(unproven);
-        let problem = match (hopeless.first(), jobs.map(|job| job.cases.len()).sum()) {
+        let misfits = Misfits::among(jobs.clone(), (asked, &[]), None);
+        let problem = match (misfits.hopeless.first(), jobs.map(|job| job.cases.len()).sum()) {
             (Some(pattern), _) => {
                 format!("no case matches `{pattern}`; a pattern covers the whole name, so try `*` around it")
             }
             (None, ..=MAX_CASES) => {
+                plan.misfits.push(misfits);
                 run.suites.retain(|suite| plan.has_suite(&suite.name));
                 return Ok((run, plan));
             }
@@ -272,9 +269,10 @@ impl<'a> Planner<'a> {
                 file.error_at(source.span(), format_args!("cannot get {}: {error}", source.get_ref()))
             })?,
         };
-        let Withheld { mut warnings, maybe_tests } = withhold_secrets(&mut tree, &plan.recipients);
+        let Withheld { mut warnings, mut maybe_tests } = withhold_secrets(&mut tree, &plan.recipients);
+        let with_withheld = |problem: String| [problem].iter().chain(&warnings).join("\n");
         let mut found = suite.discover(&tree, &entry.options).map_err(|error| {
-            let message = [error.to_string()].iter().chain(&warnings).join("\n");
+            let message = with_withheld(error.to_string());
             match (error, &entry.source) {
                 (DiscoverError::Options(error), _) => error,
                 (_, Some(source)) => file.error_at(source.span(), message),
@@ -282,18 +280,19 @@ impl<'a> Planner<'a> {
             }
         })?;
         let own = if request.only.is_empty() { &entry.only[..] } else { &[] };
-        let Misfits { hopeless, unproven } =
-            Misfits::among(found.jobs.iter(), (own, &entry.except), Some(&entry.name));
-        found
-            .warnings
-            .splice(..0, hopeless.iter().map(|pattern| format!("`{pattern}` in `only` selects no case")));
+        let misfits = Misfits::among(found.jobs.iter(), (own, &entry.except), Some(&entry.name));
+        let warning = |pattern| format!("`{pattern}` in `only` selects no case");
+        found.warnings.splice(..0, misfits.hopeless.iter().map(warning));
         let selection = Selection::new(&entry.only, &entry.except);
         found.jobs.retain_mut(|job| selection.narrow(job));
         // A selection on the command line may well be meant for another suite.
         if found.jobs.is_empty() && request.only.is_empty() {
             let problem = format!("suite `{}` selects no case; check `only` and `except`", entry.name);
-            return Err(entry.options.error(problem).into());
+            return Err(entry.options.error(with_withheld(problem)).into());
         }
+        // Any job may need any file, unless the sweep says otherwise.
+        let needed = if found.jobs.is_empty() { selection } else { Selection::new(&[], &entry.except) };
+        maybe_tests.retain(|file| needed.includes(file));
 
         described.commit = commit;
         if !tree.is_empty() {
@@ -304,7 +303,7 @@ impl<'a> Planner<'a> {
             found.warnings.push(format!("and {left_out} more"));
         }
         warnings.append(&mut found.warnings);
-        plan.unproven.extend(unproven);
+        plan.misfits.push(misfits);
         plan.groups.extend(groups::by_toolchain(entry, described, found.jobs));
         plan.groups.extend(groups::withheld(entry, described, maybe_tests));
         Ok(warnings)

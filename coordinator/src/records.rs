@@ -14,7 +14,7 @@ use prost::Message;
 pub(crate) use self::{
     attempts::{AttemptKind, AttemptRecord, AttemptRow, ResultRow, Span, Verdict, VerdictRow},
     fleet::{AgentRow, Allocation, PilotRow, PoolRow},
-    plan::{Channel, Group, Plan, Recipient, Spread, Unproven, WHOLE_SUITE},
+    plan::{Channel, Group, Misfits, Plan, Recipient, Spread, WHOLE_SUITE},
     runs::{LeaseRow, PartRow, Place, RunRow},
     services::{Contact, LetterRow, ScheduleRow, TokenRow},
 };

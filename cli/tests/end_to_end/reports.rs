@@ -107,8 +107,15 @@ fn a_mistyped_case_of_a_framework_is_heard_of_after_the_run() {
     assert!(site.read("out.xml").contains(r#"<error message="incomplete: No case matches"#));
     assert!(site.read("out/run.html").contains("incomplete, in a partial run"));
     site.run("watch").exits(2);
+    // It fits a case of `p`, but would not have chosen any other program that has such a case.
+    site.write("loose.toml", site.read("sweep.toml").replace("source =", "only = ['p::a', '*a']\nsource ="));
+    site.run("run loose.toml --config cpu.toml").says("No case matches `*a`");
     site.script("tests/p", "exit 77");
     site.run(&format!("{RUN} --only q --only p::a")).exits(0);
+    site.run(&format!("{RUN} --only q --only '*::gone'")).exits(2).says("No case matches `*::gone`");
+    site.script("tests/p", "exit 1");
+    let unlisted = site.run(&format!("{RUN} --only q --only '*::gone'")).exits(1);
+    assert!(!unlisted.stdout.contains("No case matches"), "{}", unlisted.stdout);
 }
 
 #[test]
@@ -121,6 +128,9 @@ fn a_test_that_is_withheld_for_holding_a_secret_is_not_run() {
     site.write("sweep.toml", format!("[[notify]]\nwebhook = '{address}'\n{suite}"));
     site.run("run sweep.toml").exits(3).says("withheld");
     assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c * not run"]);
+    site.run("run sweep.toml --only typo").exits(2).says("no case matches `typo`");
+    site.write("excepted.toml", site.read("sweep.toml") + "\nexcept = 'b.c'");
+    site.run("run excepted.toml").exits(0);
     std::fs::remove_file(site.path("tests/a.c")).unwrap();
     site.run("run sweep.toml").exits(2).says("b.c: left out of the sources");
 }

@@ -46,7 +46,7 @@ pub(super) fn unavailable(entry: &SweepSuite, described: &RunSuite, error: &Plan
 
 /// A case that is not run for each of these files, which were taken out of the sources.
 pub(super) fn withheld(entry: &SweepSuite, described: &RunSuite, files: Vec<String>) -> Option<Group> {
-    let reason = "withheld: it holds a secret, so no test could use it; take the secret or the file out of the sources";
+    let reason = "withheld: it holds a secret, so no test could use it; take the secret out, or name the file in `except`";
     (!files.is_empty()).then(|| not_run(entry, described, files, reason.to_owned()))
 }
 

@@ -61,8 +61,7 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
         let unavailable = group.unavailable.as_ref().map(|_| NOTHING_TO_REPEAT.to_owned());
         Group { targets: vec![target.clone()], jobs: jobs.collect(), unavailable, ..group }
     });
-    let plan =
-        Plan { groups: groups.collect(), recipients: Vec::new(), unproven: Vec::new(), ..plan.clone() };
+    let plan = Plan { groups: groups.collect(), recipients: Vec::new(), misfits: Vec::new(), ..plan.clone() };
 
     let Run { sweep, seed, mut suites, submitted, deadline, .. } = earlier.run;
     suites.retain(|suite| plan.has_suite(&suite.name));

@@ -76,10 +76,10 @@ pub(super) fn withhold_secrets(sources: &mut SourceTree, recipients: &[Recipient
     withheld
 }
 
-/// Whether it is a TOML file, an editor's copy of one, or a lone address.
+/// Whether it is TOML, by its name or its content, or a lone address.
 fn is_settings(path: &str, file: &SettingsFile) -> bool {
     let text = file.text().trim();
-    path.contains(".toml")
+    path.ends_with(".toml")
         || file.parse::<IgnoredAny>().is_ok()
         || (is_web_address(text) && !text.contains('\n'))
 }
@@ -103,7 +103,7 @@ mod tests {
         for (path, text) in [
             ("operator", format!("\u{feff}{}", credentials.to_toml())),
             ("ca.pem", ca.into()),
-            ("check.sh", "curl https://chat/s3cret".into()),
+            ("a.toml.d/check.sh", "curl https://chat/s3cret".into()),
             (
                 "sweeps/hooked.toml",
                 sweep("[[notify]]\nwebhook_file = '~/tests/hook'", "ssh://git@host/tests"),
@@ -119,7 +119,7 @@ mod tests {
             sources.insert(path, text).unwrap();
         }
         let Withheld { warnings, maybe_tests } = withhold_secrets(&mut sources, &[]);
-        assert_eq!((warnings.len(), maybe_tests), (6, vec!["check.sh".to_owned()]));
+        assert_eq!((warnings.len(), maybe_tests), (6, vec!["a.toml.d/check.sh".to_owned()]));
         let left: Vec<_> = sources.files().map(|(path, _)| path).collect();
         assert_eq!(
             left,

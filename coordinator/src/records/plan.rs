@@ -24,17 +24,21 @@ pub(crate) struct Plan {
     #[prost(int64, tag = "17")]
     pub(crate) allowed_millis: i64,
     #[prost(message, repeated, tag = "18")]
-    pub(crate) unproven: Vec<Unproven>,
+    pub(crate) misfits: Vec<Misfits>,
 }
 
-/// Patterns of `only` that fit no planned case. The results show whether they fit any of a framework's.
+/// Patterns of `only` that fit no planned case.
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Unproven {
+pub(crate) struct Misfits {
     /// Without it, they may be meant for any suite.
     #[prost(string, optional, tag = "1")]
     pub(crate) suite: Option<String>,
+    /// Those that name no program whose cases are yet to be listed.
     #[prost(string, repeated, tag = "2")]
-    pub(crate) patterns: Vec<String>,
+    pub(crate) hopeless: Vec<String>,
+    /// The others, on which the results decide.
+    #[prost(string, repeated, tag = "3")]
+    pub(crate) unproven: Vec<String>,
 }
 
 impl Plan {

@@ -2,29 +2,45 @@
 
 use std::collections::HashSet;
 
+use gpusweep_proto::Outcome;
 use gpusweep_shared::{
-    selection::{NONE_SELECTED, open_ended_cases_of, unmatched},
+    selection::{NONE_SELECTED, open_ended_cases_of, parent_of, unmatched},
     verdict::split_reason,
 };
 use itertools::Itertools;
 
 use super::night::{Night, Observation};
-use crate::records::{Plan, Unproven};
+use crate::records::{Misfits, Plan};
 
 impl Night {
     pub(crate) fn unmatched_patterns(&self, plan: &Plan) -> Vec<String> {
-        plan.unproven.iter().flat_map(|unproven| self.unmatched(unproven, plan)).unique().cloned().collect()
+        let disproved =
+            plan.misfits.iter().filter(|it| !it.unproven.is_empty()).flat_map(|it| self.disproved(it, plan));
+        plan.misfits.iter().flat_map(|it| &it.hopeless).chain(disproved).unique().cloned().collect()
     }
 
-    fn unmatched<'p>(&self, Unproven { suite, patterns }: &'p Unproven, plan: &Plan) -> Vec<&'p String> {
+    fn disproved<'p>(&self, Misfits { suite, unproven, .. }: &'p Misfits, plan: &Plan) -> Vec<&'p String> {
         let is_meant = |name: &String| suite.as_ref().is_none_or(|suite| suite == name);
         let groups = plan.groups.iter().filter(|group| is_meant(&group.suite.name));
         let programs: HashSet<_> = open_ended_cases_of(groups.flat_map(|group| &group.jobs)).collect();
         let results = self.observations.iter().filter(|seen| is_meant(&seen.key.suite));
-        // A program's own result, such as a failed build, may hide the case that a pattern is after.
-        let hiding = results.clone().filter(|Observation { key, result, .. }| {
-            programs.contains(&*key.case) && split_reason(&result.reason).0 != NONE_SELECTED
-        });
-        unmatched(patterns, results.map(|seen| &*seen.key.case), hiding.map(|seen| &*seen.key.case))
+        let (listed, unlisted): (Vec<_>, Vec<_>) = (results.clone())
+            .filter(|seen| programs.contains(parent_of(&seen.key.case)))
+            .partition(|seen| !seen.key.is_whole() || split_reason(&seen.result.reason).0 == NONE_SELECTED);
+
+        // A program that did not list its cases may have had any. If nobody hears of that, as of one that is
+        // skipped every night, it excuses only the patterns that name it, and only if no other target knows better.
+        let (quiet, loud): (Vec<_>, Vec<_>) =
+            unlisted.into_iter().partition(|seen| seen.expected || seen.result.outcome() == Outcome::Skipped);
+        let listed: HashSet<_> = listed.into_iter().map(|seen| parent_of(case(seen))).collect();
+        let quiet: HashSet<_> =
+            quiet.into_iter().map(case).filter(|program| !listed.contains(program)).collect();
+        let mut patterns = unmatched(unproven, results.map(case), loud.into_iter().map(case));
+        patterns.retain(|pattern| !quiet.contains(parent_of(pattern)));
+        patterns
     }
+}
+
+fn case(seen: &Observation) -> &str {
+    &seen.key.case
 }

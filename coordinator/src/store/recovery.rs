@@ -129,6 +129,7 @@ impl Store {
         row.run.deadline = Some(timestamp(now_millis + allowed));
         row.run.set_state(RunState::Waiting);
         (row.run.ended, row.cancelled) = (None, false);
+        row.run.unmatched_patterns.clear();
         transaction.put(keys::active_run(number), &number)?;
         transaction.put(keys::run(number), &row)?;
         transaction.commit()
