@@ -100,11 +100,16 @@ impl Submission {
     pub(crate) async fn submit(self, client: &mut Client) -> Result<Run, Error> {
         let request = self.upload(client).await?;
         let run = client.submit_run(request).await?.into_inner();
-        run.warnings.iter().take(MAX_WARNINGS).for_each(|warning| notice(format_args!("warning: {warning}")));
-        if run.warnings.len() > MAX_WARNINGS {
-            notice("warning: there are more, which `gpusweep status --json` shows");
-        }
+        warn_of(&run.warnings, "gpusweep status --json");
         Ok(run)
+    }
+}
+
+/// Shows the first few warnings, and names the command that shows them all.
+pub(crate) fn warn_of(warnings: &[String], command: &str) {
+    warnings.iter().take(MAX_WARNINGS).for_each(|warning| notice(format_args!("warning: {warning}")));
+    if warnings.len() > MAX_WARNINGS {
+        notice(format_args!("warning: there are more, which `{command}` shows"));
     }
 }
 

@@ -269,7 +269,7 @@ impl<'a> Planner<'a> {
                 file.error_at(source.span(), format_args!("cannot get {}: {error}", source.get_ref()))
             })?,
         };
-        let Withheld { mut warnings, mut maybe_tests } = withhold_secrets(&mut tree, &plan.recipients);
+        let Withheld { mut warnings, maybe_tests } = withhold_secrets(&mut tree, &plan.recipients);
         let with_withheld = |problem: String| [problem].iter().chain(&warnings).join("\n");
         let mut found = suite.discover(&tree, &entry.options).map_err(|error| {
             let message = with_withheld(error.to_string());
@@ -280,7 +280,9 @@ impl<'a> Planner<'a> {
             }
         })?;
         let own = if request.only.is_empty() { &entry.only[..] } else { &[] };
-        let misfits = Misfits::among(found.jobs.iter(), (own, &entry.except), Some(&entry.name));
+        let mut withheld = maybe_tests.into_iter().map(groups::unread).collect_vec();
+        let jobs = found.jobs.iter().chain(&withheld);
+        let misfits = Misfits::among(jobs, (own, &entry.except), Some(&entry.name));
         let warning = |pattern| format!("`{pattern}` in `only` selects no case");
         found.warnings.splice(..0, misfits.hopeless.iter().map(warning));
         let selection = Selection::new(&entry.only, &entry.except);
@@ -292,7 +294,7 @@ impl<'a> Planner<'a> {
         }
         // Any job may need any file, unless the sweep says otherwise.
         let needed = if found.jobs.is_empty() { selection } else { Selection::new(&[], &entry.except) };
-        maybe_tests.retain(|file| needed.includes(file));
+        withheld.retain_mut(|job| needed.narrow(job));
 
         described.commit = commit;
         if !tree.is_empty() {
@@ -305,7 +307,7 @@ impl<'a> Planner<'a> {
         warnings.append(&mut found.warnings);
         plan.misfits.push(misfits);
         plan.groups.extend(groups::by_toolchain(entry, described, found.jobs));
-        plan.groups.extend(groups::withheld(entry, described, maybe_tests));
+        plan.groups.extend(groups::withheld(entry, described, withheld));
         Ok(warnings)
     }
 }

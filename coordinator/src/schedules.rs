@@ -66,7 +66,7 @@ impl Backend {
         request: SubmitRunRequest,
         by_owner: bool,
     ) -> Result<Schedule, FarmError> {
-        let mut row = (self.blocking(move |backend| {
+        let (mut row, warnings) = (self.blocking(move |backend| {
             let file = sweep_file(&request);
             let sweep = Sweep::parse(&file).map_err(PlanError::from)?;
             let (cron, timezone) =
@@ -75,7 +75,7 @@ impl Backend {
                         file.error(r#"the sweep has no schedule; add one, such as `schedule = "0 1 * * *"`"#),
                     )
                 })?;
-            Planner::new(backend, by_owner).plan(&request)?;
+            let (run, _) = Planner::new(backend, by_owner).plan(&request)?;
 
             let live = backend.live_paths(&request).collect();
             let schedule = Schedule { name: sweep.name.clone(), cron, timezone, live, ..Schedule::default() };
@@ -83,7 +83,7 @@ impl Backend {
                 ScheduleRow { schedule, request: request.clone(), done_until_millis: now_millis(), by_owner };
             let is_over = || PlanError::from(file.error("no date from now on matches its schedule"));
             row.view().next.ok_or_else(is_over)?;
-            Ok(row)
+            Ok((row, run.warnings))
         }))
         .await?;
         let _editing = self.schedule_edit.lock().await;
@@ -94,7 +94,7 @@ impl Backend {
             }
             (row.schedule.last_run, row.schedule.paused) = (old.schedule.last_run, old.schedule.paused);
         }
-        self.save_schedule(row).await
+        Ok(Schedule { warnings, ..self.save_schedule(row).await? })
     }
 
     /// Those of a sweep's folders and files that lie in the live folders now. It blocks.

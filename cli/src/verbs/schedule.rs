@@ -11,7 +11,7 @@ use crate::{
     client::{self, Client, FarmArgs},
     exit::{Error, Exit},
     output::{notice, status},
-    submission::{Submission, SweepArgs},
+    submission::{Submission, SweepArgs, warn_of},
 };
 
 #[derive(Args)]
@@ -70,6 +70,7 @@ impl Action {
                 let request = Submission::prepare(Some(&file), SweepArgs::default())?.upload(client).await?;
                 let paths = request.paths().cloned().collect_vec();
                 let added = client.add_schedule(request).await?;
+                warn_of(&added.get_ref().warnings, "gpusweep schedule add --json");
                 let snapshots = paths.iter().filter(|path| !added.get_ref().live.contains(path)).join(", ");
                 if !snapshots.is_empty() {
                     notice(format_args!("Add the sweep again after any change to: {snapshots}"));

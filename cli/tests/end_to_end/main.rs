@@ -16,6 +16,7 @@ mod nights;
 mod paging;
 mod reports;
 mod schedules;
+mod selection;
 mod site;
 mod slurm;
 mod sources;

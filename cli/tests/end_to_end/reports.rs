@@ -5,7 +5,6 @@ use std::{fs::File, io};
 use crate::{
     nights::two_programs,
     site::{Ended, Site},
-    web_server::WebServer,
 };
 
 const RUN: &str = "run sweep.toml --config cpu.toml";
@@ -71,66 +70,4 @@ fn a_new_failure_shows_in_the_status_although_nobody_reads_the_diff() {
     site.run(RUN).exits(1);
     let (_, closed) = io::pipe().unwrap();
     Ended::from(site.gpusweep("diff").stdout(closed).output().unwrap()).exits(1);
-}
-
-#[test]
-fn a_pattern_that_selects_nothing_is_heard_of_beside_one_that_does() {
-    let site = Site::new();
-    two_programs(&site, "");
-    site.run(&format!("{RUN} --only =one --only =tow")).exits(2).says("no case matches `=tow`");
-    site.write(
-        "sweep.toml",
-        site.read("sweep.toml").replace("source =", "only = ['=one', '=tow']\nsource ="),
-    );
-    site.run(RUN).exits(2).says("`=tow` in `only` selects no case").says("1 passed");
-    site.run("diff").exits(3).says("No case matches `=tow`");
-    site.run("status").exits(0).says("finished incomplete").says("No case matches `=tow`");
-    site.run("rerun --only =one --only =tow --config cpu.toml").exits(2).says("no case that matches `=tow`");
-    site.run("rerun --only =one --config cpu.toml").exits(0);
-    site.write(
-        "sweep.toml",
-        site.read("sweep.toml").replace("'=tow']", "'=tow', '=tw*']\nexcept = ['=to*', '*wo']"),
-    );
-    site.run(RUN).exits(0);
-}
-
-#[test]
-fn a_mistyped_case_of_a_framework_is_heard_of_after_the_run() {
-    let site = Site::new();
-    site.node("cpu", &[], "");
-    let listing = r#"digraph G {\ntu65536[color=green,label="a|a.cpp(1)"];\ntu1 -> tu65536;\n}"#;
-    site.script("tests/p", &format!("printf '{listing}' >&2"));
-    let programs = "[[suite.program]]\nname = 'p'\nrun = ['./p']\nframework = 'boost'\nskip_status = 77\n[[suite.program]]\nname = 'q'\nrun = ['true']\n[[suite.program]]\nname = 'quiet'\nrun = ['false']\nskip_status = 1";
-    site.write("sweep.toml", format!("[[suite]]\nkind = 'program'\nsource = 'tests'\n{programs}"));
-    let mistyped = format!("{RUN} --only 'q*' --only '*::typo' --junit out.xml --html out");
-    site.run(&mistyped).exits(2).says("No case matches `*::typo`");
-    assert!(site.read("out.xml").contains(r#"<error message="incomplete: No case matches"#));
-    assert!(site.read("out/run.html").contains("incomplete, in a partial run"));
-    site.run("watch").exits(2);
-    // It fits a case of `p`, but would not have chosen any other program that has such a case.
-    site.write("loose.toml", site.read("sweep.toml").replace("source =", "only = ['p::a', '*a']\nsource ="));
-    site.run("run loose.toml --config cpu.toml").says("No case matches `*a`");
-    site.script("tests/p", "exit 77");
-    site.run(&format!("{RUN} --only q --only p::a")).exits(0);
-    site.run(&format!("{RUN} --only q --only '*::gone'")).exits(2).says("No case matches `*::gone`");
-    site.script("tests/p", "exit 1");
-    let unlisted = site.run(&format!("{RUN} --only q --only '*::gone'")).exits(1);
-    assert!(!unlisted.stdout.contains("No case matches"), "{}", unlisted.stdout);
-}
-
-#[test]
-fn a_test_that_is_withheld_for_holding_a_secret_is_not_run() {
-    let site = Site::new();
-    let address = format!("{}/s3cret", WebServer::start(|_, _| (200, Vec::new())).address);
-    site.openacc_test("tests/a.c", &["0"]);
-    site.write("tests/b.c", format!("{}// {address}\n", site.read("tests/a.c")));
-    let suite = "[[suite]]\nkind = 'openacc'\nsource = 'tests'\ntargets = 'host'";
-    site.write("sweep.toml", format!("[[notify]]\nwebhook = '{address}'\n{suite}"));
-    site.run("run sweep.toml").exits(3).says("withheld");
-    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c * not run"]);
-    site.run("run sweep.toml --only typo").exits(2).says("no case matches `typo`");
-    site.write("excepted.toml", site.read("sweep.toml") + "\nexcept = 'b.c'");
-    site.run("run excepted.toml").exits(0);
-    std::fs::remove_file(site.path("tests/a.c")).unwrap();
-    site.run("run sweep.toml").exits(2).says("b.c: left out of the sources");
 }

@@ -284,8 +284,10 @@ fn a_hangup_cancels_the_pilots_unless_nohup_says_otherwise() {
     sweep(site, 1, GATED, "");
     let hang_up_on = |wrapper| {
         site.write("started", "");
-        let mut command = site.command(wrapper);
-        command.arg(env!("CARGO_BIN_EXE_gpusweep")).args(ONE_OFF.split(' ')).arg("sweep.toml");
+        // The tests may themselves be running under nohup.
+        let mut command = site.command("env");
+        command.args(["--default-signal=HUP", wrapper, env!("CARGO_BIN_EXE_gpusweep")]);
+        command.args(ONE_OFF.split(' ')).arg("sweep.toml");
         let run = site.spawn(wrapper, command);
         wait_until("a pilot works", || working_jobs(site).len() == 1);
         run.signal(Signal::HUP);

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpusweep_proto::{Outcome, RerunRequest, Run, millis};
 use gpusweep_shared::selection::{Selection, unmatched};
+use itertools::Itertools;
 
 use super::new_run;
 use crate::{
     backend::{FarmError, find_run},
-    records::{Group, Plan},
+    records::{Group, Misfits, Plan, RunRow},
     store::{ResultFilter, Store, StoredResult},
 };
 
-const NOTHING_TO_REPEAT: &str =
-    "unavailable: the earlier run lacked its sources; submit the sweep to try afresh";
+const NOT_TRIED: &str = " (as in the earlier run; submit the sweep to try afresh)";
 
 /// It blocks.
 pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, Plan), FarmError> {
@@ -58,13 +58,28 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
             job
         });
         let group = plan.groups[group].clone();
-        let unavailable = group.unavailable.as_ref().map(|_| NOTHING_TO_REPEAT.to_owned());
+        let unavailable = group.unavailable.as_ref().map(|why| why.replace(NOT_TRIED, "") + NOT_TRIED);
         Group { targets: vec![target.clone()], jobs: jobs.collect(), unavailable, ..group }
     });
-    let plan = Plan { groups: groups.collect(), recipients: Vec::new(), misfits: Vec::new(), ..plan.clone() };
+    let mut plan = Plan { groups: groups.collect(), recipients: Vec::new(), ..plan.clone() };
+    let open = plan.misfits.iter().filter(|misfits| !misfits.unproven.is_empty());
+    plan.misfits =
+        open.map(|misfits| undecided(store, &earlier, misfits, &plan)).collect::<Result<_, _>>()?;
 
     let Run { sweep, seed, mut suites, submitted, deadline, .. } = earlier.run;
     suites.retain(|suite| plan.has_suite(&suite.name));
     let allowed = plan.allowed_millis.max(deadline.map_or(0, millis) - submitted.map_or(0, millis));
     Ok((Run { suites, partial: true, ..new_run(sweep, Some(seed), allowed) }, plan))
+}
+
+/// The patterns that the earlier run could not judge, as a program failed to list its cases, and that this plan can.
+fn undecided(store: &Store, earlier: &RunRow, misfits: &Misfits, plan: &Plan) -> Result<Misfits, FarmError> {
+    let cases: Vec<_> = (store.results(earlier, &ResultFilter::default(), &[])?)
+        .filter_map_ok(|StoredResult { result, .. }| misfits.concern(&result.suite).then_some(result.case))
+        .try_collect()?;
+    let open = unmatched(&misfits.unproven, cases.iter().map(String::as_str), []).into_iter();
+    let open =
+        open.filter(|pattern| !earlier.run.unmatched_patterns.contains(pattern)).cloned().collect_vec();
+    let now = Misfits::among(plan.jobs_for(misfits), (&open, &[]), misfits.suite.as_deref());
+    Ok(Misfits { hopeless: Vec::new(), ..now })
 }

@@ -41,7 +41,18 @@ pub(crate) struct Misfits {
     pub(crate) unproven: Vec<String>,
 }
 
+impl Misfits {
+    pub(crate) fn concern(&self, suite: &str) -> bool {
+        self.suite.as_ref().is_none_or(|own| own == suite)
+    }
+}
+
 impl Plan {
+    /// The jobs that these patterns may be meant for.
+    pub(crate) fn jobs_for<'p>(&'p self, misfits: &'p Misfits) -> impl Iterator<Item = &'p Job> + Clone {
+        self.groups.iter().filter(|group| misfits.concern(&group.suite.name)).flat_map(|group| &group.jobs)
+    }
+
     pub(crate) fn has_suite(&self, name: &str) -> bool {
         self.groups.iter().any(|group| group.suite.name == name)
     }

@@ -19,11 +19,9 @@ impl Night {
         plan.misfits.iter().flat_map(|it| &it.hopeless).chain(disproved).unique().cloned().collect()
     }
 
-    fn disproved<'p>(&self, Misfits { suite, unproven, .. }: &'p Misfits, plan: &Plan) -> Vec<&'p String> {
-        let is_meant = |name: &String| suite.as_ref().is_none_or(|suite| suite == name);
-        let groups = plan.groups.iter().filter(|group| is_meant(&group.suite.name));
-        let programs: HashSet<_> = open_ended_cases_of(groups.flat_map(|group| &group.jobs)).collect();
-        let results = self.observations.iter().filter(|seen| is_meant(&seen.key.suite));
+    fn disproved<'p>(&self, misfits: &'p Misfits, plan: &Plan) -> Vec<&'p String> {
+        let programs: HashSet<_> = open_ended_cases_of(plan.jobs_for(misfits)).collect();
+        let results = self.observations.iter().filter(|seen| misfits.concern(&seen.key.suite));
         let (listed, unlisted): (Vec<_>, Vec<_>) = (results.clone())
             .filter(|seen| programs.contains(parent_of(&seen.key.case)))
             .partition(|seen| !seen.key.is_whole() || split_reason(&seen.result.reason).0 == NONE_SELECTED);
@@ -35,7 +33,7 @@ impl Night {
         let listed: HashSet<_> = listed.into_iter().map(|seen| parent_of(case(seen))).collect();
         let quiet: HashSet<_> =
             quiet.into_iter().map(case).filter(|program| !listed.contains(program)).collect();
-        let mut patterns = unmatched(unproven, results.map(case), loud.into_iter().map(case));
+        let mut patterns = unmatched(&misfits.unproven, results.map(case), loud.into_iter().map(case));
         patterns.retain(|pattern| !quiet.contains(parent_of(pattern)));
         patterns
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use gpusweep_proto::{Attempt, Case, CaseResult, Job, Outcome};
+use gpusweep_shared::digest::Digest;
 
 use super::{Hungry, Now, Scheduler, run::ActiveRun};
 use crate::records::{AttemptId, AttemptKind, AttemptRecord, AttemptRow, JobId, PartRow, Record};
@@ -10,7 +11,7 @@ use crate::records::{AttemptId, AttemptKind, AttemptRecord, AttemptRow, JobId, P
 /// A job is given up at its third fault.
 pub(super) const MAX_FAULTS: usize = 3;
 
-/// Longer case names are cut.
+/// Longer case names lose their middle.
 const MAX_CASE_NAME_BYTES: usize = 1000;
 
 impl Scheduler {
@@ -141,13 +142,22 @@ fn complete(job: &Job, part: &PartRow, reported: Vec<CaseResult>) -> Vec<CaseRes
 
 /// Leaves in a result only what its key and its JSON form can hold.
 fn tidy(mut result: CaseResult) -> CaseResult {
-    result.case = result.case.replace(char::is_control, " ");
-    result.case.truncate(result.case.floor_char_boundary(MAX_CASE_NAME_BYTES));
+    if result.case.len() > MAX_CASE_NAME_BYTES || result.case.contains(char::is_control) {
+        result.case = storable(&result.case);
+    }
     result.metrics.retain(|metric| metric.value.is_finite());
     if result.outcome() == Outcome::Unspecified {
         result.set_outcome(Outcome::NotRun);
     }
     result
+}
+
+/// With a digest of the whole name, or one case's pass could stand for another.
+fn storable(name: &str) -> String {
+    let (plain, mark) = (name.replace(char::is_control, " "), format!("[{:.16}]", Digest::of(name)));
+    let kept = (MAX_CASE_NAME_BYTES - mark.len()) / 2;
+    let (head, rest) = plain.split_at(plain.floor_char_boundary(kept));
+    [head, &mark, &rest[rest.ceil_char_boundary(rest.len().saturating_sub(kept))..]].concat()
 }
 
 fn severity(result: &CaseResult) -> (bool, bool) {
@@ -160,5 +170,27 @@ fn not_run(case: &Case, reason: &str) -> CaseResult {
         outcome: Outcome::NotRun.into(),
         reason: reason.to_owned(),
         ..CaseResult::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_cannot_be_stored_as_they_are_stay_apart() {
+        let long = |middle| format!("p::{0}{middle}{0}_float", "é".repeat(600));
+        for names in [[long("a"), long("b")], ["a\tb".into(), "a b".into()], ["a\0".into(), "a\n".into()]] {
+            let cases = names.clone().map(|name| Case { name, ..Case::default() });
+            let passed = CaseResult { outcome: Outcome::Passed.into(), ..not_run(&cases[0], "") };
+            let job = Job { cases: cases.into(), ..Job::default() };
+            let results = complete(&job, &PartRow::default(), vec![passed]);
+            assert_eq!(results.iter().filter(|result| result.outcome() == Outcome::NotRun).count(), 1);
+            for result in results {
+                assert!(result.case.len() <= MAX_CASE_NAME_BYTES && !result.case.contains(char::is_control));
+                assert_eq!(result.case.ends_with("_float"), names[0].ends_with("_float"));
+                assert_eq!(tidy(result.clone()), result);
+            }
+        }
     }
 }

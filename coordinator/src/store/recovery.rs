@@ -91,15 +91,16 @@ impl Store {
         self.runs_before(before).filter_ok(is_own).next().transpose()
     }
 
-    /// Makes the jobs that a run gave up wait again, under a new deadline.
+    /// Makes the jobs that a run gave up wait again, under a new deadline. What could not be planned stays as it is.
     ///
     /// Only for use before the driver starts.
     pub(crate) fn reopen(&self, mut row: RunRow, now_millis: i64) -> Result<()> {
         let number = row.number;
         // No coordinator could start on a run that is under way and has lost its plan to retention.
-        self.plan(number)?;
+        let plan = self.plan(number)?;
         let mut transaction = Transaction::new(&self.rows);
         let mut parts = self.parts(number)?;
+        parts.retain(|part| plan.groups[part.group as usize].unavailable.is_none());
         let mut reopened = BTreeSet::new();
         for attempt in self.attempts_under(number, &keys::attempts(number)) {
             let (id, attempt) = attempt?;

@@ -1,0 +1,146 @@
+//! No test that was asked for drops out unnoticed.
+
+use rustix::process::Signal;
+
+use crate::{
+    nights::two_programs,
+    site::{Site, wait_until},
+    web_server::WebServer,
+};
+
+const RUN: &str = "run sweep.toml --config cpu.toml";
+
+/// A sweep of `p`, which lists the one case `a`, of `q`, which passes, and of `quiet`, which is skipped.
+fn with_a_framework() -> Site {
+    let site = Site::new();
+    site.node("cpu", &[], "");
+    let listing = r#"digraph G {\ntu65536[color=green,label="a|a.cpp(1)"];\ntu1 -> tu65536;\n}"#;
+    site.script("tests/p", &format!("printf '{listing}' >&2"));
+    let programs = "[[suite.program]]\nname = 'p'\nrun = ['./p']\nframework = 'boost'\nskip_status = 77\n[[suite.program]]\nname = 'q'\nrun = ['true']\n[[suite.program]]\nname = 'quiet'\nrun = ['false']\nskip_status = 1";
+    site.write("sweep.toml", format!("[[suite]]\nkind = 'program'\nsource = 'tests'\n{programs}"));
+    site
+}
+
+/// A sweep of `a.c`, and of `b.c`, which holds the address of the sweep's webhook.
+fn with_a_withheld_test() -> Site {
+    let site = Site::new();
+    let address = format!("{}/s3cret", WebServer::start(|_, _| (200, Vec::new())).address);
+    site.openacc_test("tests/a.c", &["0"]);
+    site.write("tests/b.c", format!("{}// {address}\n", site.read("tests/a.c")));
+    let suite = "[[suite]]\nkind = 'openacc'\nsource = 'tests'\ntargets = 'host'";
+    site.write("sweep.toml", format!("[[notify]]\nwebhook = '{address}'\n{suite}"));
+    site
+}
+
+#[test]
+fn a_pattern_that_selects_nothing_is_heard_of_beside_one_that_does() {
+    let site = Site::new();
+    two_programs(&site, "");
+    site.run(&format!("{RUN} --only =one --only =tow")).exits(2).says("no case matches `=tow`");
+    site.write(
+        "sweep.toml",
+        site.read("sweep.toml").replace("source =", "only = ['=one', '=tow']\nsource ="),
+    );
+    site.run(RUN).exits(2).says("`=tow` in `only` selects no case").says("1 passed");
+    site.run("diff").exits(3).says("No case matches `=tow`");
+    site.run("status").exits(0).says("finished incomplete").says("No case matches `=tow`");
+    site.run("rerun --only =one --only =tow --config cpu.toml").exits(2).says("no case that matches `=tow`");
+    site.run("rerun --only =one --config cpu.toml").exits(0);
+    site.write(
+        "sweep.toml",
+        site.read("sweep.toml").replace("'=tow']", "'=tow', '=tw*']\nexcept = ['=to*', '*wo']"),
+    );
+    site.run(RUN).exits(0);
+}
+
+#[test]
+fn a_mistyped_case_of_a_framework_is_heard_of_after_the_run() {
+    let site = with_a_framework();
+    let mistyped = format!("{RUN} --only 'q*' --only '*::typo' --junit out.xml --html out");
+    site.run(&mistyped).exits(2).says("No case matches `*::typo`");
+    assert!(site.read("out.xml").contains(r#"<error message="incomplete: No case matches"#));
+    assert!(site.read("out/run.html").contains("incomplete, in a partial run"));
+    site.run("watch").exits(2);
+    // It fits a case of `p`, but would not have chosen any other program that has such a case.
+    site.write("loose.toml", site.read("sweep.toml").replace("source =", "only = ['p::a', '*a']\nsource ="));
+    site.run("run loose.toml --config cpu.toml").says("No case matches `*a`");
+    site.script("tests/p", "exit 77");
+    site.run(&format!("{RUN} --only q --only p::a")).exits(0);
+    site.run(&format!("{RUN} --only q --only '*::gone'")).exits(2).says("No case matches `*::gone`");
+    site.script("tests/p", "exit 1");
+    let unlisted = site.run(&format!("{RUN} --only q --only '*::gone'")).exits(1);
+    assert!(!unlisted.stdout.contains("No case matches"), "{}", unlisted.stdout);
+}
+
+#[test]
+fn a_rerun_decides_on_the_patterns_that_a_failed_listing_left_open() {
+    let site = with_a_framework();
+    site.write(
+        "sweep.toml",
+        site.read("sweep.toml").replace("source =", "only = ['p::*', 'p::gone']\nsource ="),
+    );
+    let broken = site.path("broken");
+    let listing = site.read("tests/p");
+    site.script("tests/p", &format!("[ ! -e '{}' ] || exit 1\n{listing}", broken.display()));
+    site.write("broken", "");
+    let unlisted = site.run(RUN).exits(1);
+    assert!(!unlisted.stdout.contains("No case matches"), "{}", unlisted.stdout);
+    std::fs::remove_file(broken).unwrap();
+    site.run("rerun --config cpu.toml");
+    assert_eq!(site.latest().unmatched_patterns, ["p::gone"]);
+}
+
+#[test]
+fn a_test_that_is_withheld_for_holding_a_secret_is_not_run() {
+    let site = with_a_withheld_test();
+    site.run("run sweep.toml").exits(3).says("withheld");
+    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c * not run"]);
+    site.run("rerun").exits(3).says("withheld");
+    site.run("run sweep.toml --only typo").exits(2).says("no case matches `typo`");
+    site.write("excepted.toml", site.read("sweep.toml") + "\nexcept = 'b.c'");
+    site.run("run excepted.toml").exits(0);
+    std::fs::remove_file(site.path("tests/a.c")).unwrap();
+    site.run("run sweep.toml").exits(2).says("b.c: left out of the sources");
+}
+
+#[test]
+fn a_withheld_file_may_hold_any_case() {
+    let site = with_a_withheld_test();
+    site.write("named.toml", site.read("sweep.toml") + "\nonly = ['a.c', 'b.c']");
+    site.run("run named.toml").exits(3).says("withheld");
+    site.run("run sweep.toml --only b.c::T1").exits(3).says("withheld");
+    site.openacc_test("more/c.c", &["0", "0"]);
+    let more = "\n[[suite]]\nname = 'more'\nkind = 'openacc'\nsource = 'more'\ntargets = 'host'";
+    site.write("sweep.toml", site.read("sweep.toml") + more);
+    site.run("run sweep.toml --only '*::T2'").exits(3).says("withheld");
+    site.run("run sweep.toml --only c.c").exits(0);
+}
+
+#[test]
+fn a_withheld_file_stays_so_in_a_resumed_run() {
+    let site = with_a_withheld_test();
+    let [started, go] = ["started", "go"].map(|name| site.path(name).display().to_string());
+    let waits = format!(r#"system("touch '{started}'; until [ -e '{go}' ]; do sleep 0.05; done")"#);
+    site.openacc_test("tests/a.c", &[&waits]);
+    let running = site.spawn("run", site.gpusweep("run sweep.toml"));
+    wait_until("the test waits", || site.path("started").exists());
+    running.signal(Signal::TERM);
+    running.ended().exits(3);
+    site.write("go", "");
+    site.run("run --resume").exits(3).says("withheld");
+    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c * not run"]);
+}
+
+#[test]
+fn a_schedule_warns_when_it_is_added() {
+    let site = with_a_withheld_test();
+    site.write(
+        "sweep.toml",
+        format!("schedule = '0 1 * * *'\n{}\nonly = ['a.c', 'typo']", site.read("sweep.toml")),
+    );
+    let _coordinator = site.coordinator("");
+    site.run("schedule add sweep.toml")
+        .exits(0)
+        .says("b.c: left out")
+        .says("`typo` in `only` selects no case");
+}
