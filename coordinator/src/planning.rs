@@ -118,7 +118,6 @@ impl<'a> Planner<'a> {
         // Every kind is checked before any source is fetched.
         let kinds: Vec<_> =
             sweep.suites.iter().map(|entry| self.suite_of(&file, entry)).collect::<Result<_, _>>()?;
-        let mut asked = &request.only[..];
         for (entry, suite) in sweep.suites.iter_mut().zip(kinds) {
             for (own, given) in [(&mut entry.targets, &request.targets), (&mut entry.only, &request.only)] {
                 if !given.is_empty() {
@@ -139,8 +138,6 @@ impl<'a> Planner<'a> {
                 }
                 Err(error) if self.scheduled.is_some() => {
                     plan.groups.push(groups::unavailable(entry, &described, &error));
-                    // What it holds is unknown, and the run is incomplete anyway.
-                    asked = &[];
                 }
                 Err(error) => return Err(error),
             }
@@ -148,6 +145,7 @@ impl<'a> Planner<'a> {
         }
 
         let jobs = plan.groups.iter().flat_map(|group| &group.jobs);
+        let asked = if plan.has_unknown_cases() { &[] } else { &request.only[..] };
         let misfits = Misfits::among(jobs.clone(), (asked, &[]), None);
         let problem = match (misfits.hopeless.first(), jobs.map(|job| job.cases.len()).sum()) {
             (Some(pattern), _) => {
@@ -269,7 +267,7 @@ impl<'a> Planner<'a> {
                 file.error_at(source.span(), format_args!("cannot get {}: {error}", source.get_ref()))
             })?,
         };
-        let Withheld { mut warnings, maybe_tests } = withhold_secrets(&mut tree, &plan.recipients);
+        let Withheld { mut warnings, mut maybe_tests } = withhold_secrets(&mut tree, &plan.recipients);
         let with_withheld = |problem: String| [problem].iter().chain(&warnings).join("\n");
         let mut found = suite.discover(&tree, &entry.options).map_err(|error| {
             let message = with_withheld(error.to_string());
@@ -279,10 +277,11 @@ impl<'a> Planner<'a> {
                 (_, None) => entry.options.error(message),
             }
         })?;
-        let own = if request.only.is_empty() { &entry.only[..] } else { &[] };
-        let mut withheld = maybe_tests.into_iter().map(groups::unread).collect_vec();
-        let jobs = found.jobs.iter().chain(&withheld);
-        let misfits = Misfits::among(jobs, (own, &entry.except), Some(&entry.name));
+        // Any job may need such a file, and any pattern may be meant for a case in it.
+        let not_excepted = Selection::new(&[], &entry.except);
+        maybe_tests.retain(|file| not_excepted.includes(file));
+        let own = if request.only.is_empty() && maybe_tests.is_empty() { &entry.only[..] } else { &[] };
+        let misfits = Misfits::among(found.jobs.iter(), (own, &entry.except), Some(&entry.name));
         let warning = |pattern| format!("`{pattern}` in `only` selects no case");
         found.warnings.splice(..0, misfits.hopeless.iter().map(warning));
         let selection = Selection::new(&entry.only, &entry.except);
@@ -292,9 +291,6 @@ impl<'a> Planner<'a> {
             let problem = format!("suite `{}` selects no case; check `only` and `except`", entry.name);
             return Err(entry.options.error(with_withheld(problem)).into());
         }
-        // Any job may need any file, unless the sweep says otherwise.
-        let needed = if found.jobs.is_empty() { selection } else { Selection::new(&[], &entry.except) };
-        withheld.retain_mut(|job| needed.narrow(job));
 
         described.commit = commit;
         if !tree.is_empty() {
@@ -307,7 +303,7 @@ impl<'a> Planner<'a> {
         warnings.append(&mut found.warnings);
         plan.misfits.push(misfits);
         plan.groups.extend(groups::by_toolchain(entry, described, found.jobs));
-        plan.groups.extend(groups::withheld(entry, described, withheld));
+        plan.groups.extend(groups::withheld(entry, described, maybe_tests));
         Ok(warnings)
     }
 }

@@ -91,14 +91,27 @@ fn a_rerun_decides_on_the_patterns_that_a_failed_listing_left_open() {
 }
 
 #[test]
+fn a_narrowed_rerun_has_the_unlisted_programs_that_its_own_patterns_may_fit() {
+    let site = with_a_framework();
+    site.write("sweep.toml", site.read("sweep.toml").replace("source =", "only = ['q', '*::a']\nsource ="));
+    site.script("tests/p", "exit 1");
+    site.run(RUN).exits(1);
+    let first = site.latest().id;
+    let rerun = |only| site.run(&format!("rerun {first} --config cpu.toml {only}"));
+    rerun("--only q --only '*::a'").exits(1);
+    rerun("--only q").exits(0);
+    rerun("--only q::a").exits(2).says("no case that matches `q::a`");
+}
+
+#[test]
 fn a_test_that_is_withheld_for_holding_a_secret_is_not_run() {
     let site = with_a_withheld_test();
     site.run("run sweep.toml").exits(3).says("withheld");
     assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "b.c * not run"]);
     site.run("rerun").exits(3).says("withheld");
-    site.run("run sweep.toml --only typo").exits(2).says("no case matches `typo`");
     site.write("excepted.toml", site.read("sweep.toml") + "\nexcept = 'b.c'");
     site.run("run excepted.toml").exits(0);
+    site.run("run excepted.toml --only typo").exits(2).says("no case matches `typo`");
     std::fs::remove_file(site.path("tests/a.c")).unwrap();
     site.run("run sweep.toml").exits(2).says("b.c: left out of the sources");
 }
@@ -106,14 +119,20 @@ fn a_test_that_is_withheld_for_holding_a_secret_is_not_run() {
 #[test]
 fn a_withheld_file_may_hold_any_case() {
     let site = with_a_withheld_test();
+    // In this layout, a case's name is not its file's path.
+    std::fs::rename(site.path("tests"), site.path("Tests")).unwrap();
+    std::fs::create_dir(site.path("tests")).unwrap();
+    std::fs::rename(site.path("Tests"), site.path("tests/Tests")).unwrap();
     site.write("named.toml", site.read("sweep.toml") + "\nonly = ['a.c', 'b.c']");
     site.run("run named.toml").exits(3).says("withheld");
-    site.run("run sweep.toml --only b.c::T1").exits(3).says("withheld");
     site.openacc_test("more/c.c", &["0", "0"]);
     let more = "\n[[suite]]\nname = 'more'\nkind = 'openacc'\nsource = 'more'\ntargets = 'host'";
     site.write("sweep.toml", site.read("sweep.toml") + more);
-    site.run("run sweep.toml --only '*::T2'").exits(3).says("withheld");
-    site.run("run sweep.toml --only c.c").exits(0);
+    for pattern in ["b.c::T1", "*::T2", "*T2"] {
+        for verb in ["run sweep.toml", "rerun"] {
+            site.run(&format!("{verb} --only '{pattern}'")).exits(3).says("withheld");
+        }
+    }
 }
 
 #[test]
@@ -133,14 +152,12 @@ fn a_withheld_file_stays_so_in_a_resumed_run() {
 
 #[test]
 fn a_schedule_warns_when_it_is_added() {
-    let site = with_a_withheld_test();
+    let site = Site::new();
+    two_programs(&site, "schedule = '0 1 * * *'");
     site.write(
         "sweep.toml",
-        format!("schedule = '0 1 * * *'\n{}\nonly = ['a.c', 'typo']", site.read("sweep.toml")),
+        site.read("sweep.toml").replace("source =", "only = ['=one', '=tow']\nsource ="),
     );
     let _coordinator = site.coordinator("");
-    site.run("schedule add sweep.toml")
-        .exits(0)
-        .says("b.c: left out")
-        .says("`typo` in `only` selects no case");
+    site.run("schedule add sweep.toml").exits(0).says("`=tow` in `only` selects no case");
 }

@@ -41,29 +41,25 @@ pub(super) fn by_toolchain(entry: &SweepSuite, described: &RunSuite, jobs: Vec<J
 /// One case that is not run, in place of a suite that could not be planned.
 pub(super) fn unavailable(entry: &SweepSuite, described: &RunSuite, error: &PlanError) -> Group {
     let reason = format!("suite unavailable: {}", error.to_string().lines().next().unwrap_or_default());
-    Group {
-        jobs: vec![unread(WHOLE_SUITE.to_owned())],
-        unavailable: Some(reason),
-        ..empty_group(entry, described)
-    }
+    not_run(entry, described, vec![WHOLE_SUITE.to_owned()], reason)
 }
 
-/// A case that is not run for each of the files that were taken out of the sources.
-pub(super) fn withheld(entry: &SweepSuite, described: &RunSuite, jobs: Vec<Job>) -> Option<Group> {
+/// A case that is not run for each of these files, which were taken out of the sources.
+pub(super) fn withheld(entry: &SweepSuite, described: &RunSuite, files: Vec<String>) -> Option<Group> {
     let reason = "withheld: it holds a secret, so no test could use it; take the secret out, or name the file in `except`";
-    (!jobs.is_empty()).then(|| Group {
-        jobs,
-        unavailable: Some(reason.to_owned()),
-        ..empty_group(entry, described)
-    })
+    (!files.is_empty()).then(|| not_run(entry, described, files, reason.to_owned()))
 }
 
-/// Stands for a file or suite that was never read, and so may hold any case.
-pub(super) fn unread(name: String) -> Job {
-    Job {
+/// Cases that are reported as not run, once for all targets.
+fn not_run(entry: &SweepSuite, described: &RunSuite, cases: Vec<String>, reason: String) -> Group {
+    let job = |name: String| Job {
         name: name.clone(),
         cases: vec![Case { name, ..Case::default() }],
-        open_ended: true,
         ..Job::default()
+    };
+    Group {
+        jobs: cases.into_iter().map(job).collect(),
+        unavailable: Some(reason),
+        ..empty_group(entry, described)
     }
 }

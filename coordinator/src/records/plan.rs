@@ -53,6 +53,11 @@ impl Plan {
         self.groups.iter().filter(|group| misfits.concern(&group.suite.name)).flat_map(|group| &group.jobs)
     }
 
+    /// Whether it lacks a suite or a file. Then any pattern may have had a case, and the run is incomplete anyway.
+    pub(crate) fn has_unknown_cases(&self) -> bool {
+        self.groups.iter().any(|group| group.unavailable.is_some())
+    }
+
     pub(crate) fn has_suite(&self, name: &str) -> bool {
         self.groups.iter().any(|group| group.suite.name == name)
     }

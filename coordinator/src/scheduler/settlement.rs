@@ -152,12 +152,17 @@ fn tidy(mut result: CaseResult) -> CaseResult {
     result
 }
 
-/// With a digest of the whole name, or one case's pass could stand for another.
+/// Different names stay different, or one case's pass could stand for another.
 fn storable(name: &str) -> String {
-    let (plain, mark) = (name.replace(char::is_control, " "), format!("[{:.16}]", Digest::of(name)));
+    let picture = |control| char::from_u32(u32::from('␀') + u32::from(control)).unwrap_or_default();
+    let plain: String = name.chars().map(|it| if it.is_control() { picture(it) } else { it }).collect();
+    if plain.len() <= MAX_CASE_NAME_BYTES {
+        return plain;
+    }
+    let mark = format!("[{:.16}]", Digest::of(name));
     let kept = (MAX_CASE_NAME_BYTES - mark.len()) / 2;
-    let (head, rest) = plain.split_at(plain.floor_char_boundary(kept));
-    [head, &mark, &rest[rest.ceil_char_boundary(rest.len().saturating_sub(kept))..]].concat()
+    let (head, tail) = (plain.floor_char_boundary(kept), plain.ceil_char_boundary(plain.len() - kept));
+    [&plain[..head], &mark, &plain[tail..]].concat()
 }
 
 fn severity(result: &CaseResult) -> (bool, bool) {
@@ -180,7 +185,9 @@ mod tests {
     #[test]
     fn names_that_cannot_be_stored_as_they_are_stay_apart() {
         let long = |middle| format!("p::{0}{middle}{0}_float", "é".repeat(600));
-        for names in [[long("a"), long("b")], ["a\tb".into(), "a b".into()], ["a\0".into(), "a\n".into()]] {
+        for names in
+            [[long("a"), long("b")], ["a\tb".into(), "a b".into()], ["\0_float".into(), "\n_float".into()]]
+        {
             let cases = names.clone().map(|name| Case { name, ..Case::default() });
             let passed = CaseResult { outcome: Outcome::Passed.into(), ..not_run(&cases[0], "") };
             let job = Job { cases: cases.into(), ..Job::default() };
