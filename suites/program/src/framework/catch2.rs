@@ -38,8 +38,8 @@ impl Protocol for Catch2 {
     fn read_report(&self, case: &Listed, run: &Finished, file: &str) -> Option<Report> {
         let document = Document::parse(file).ok()?;
         // A pattern ignores letter case and cannot escape a star, so it may have selected others too.
-        let is_wanted =
-            |node: &Node| node.attribute("name").is_some_and(|name| name.trim() == case.id.trim());
+        let wanted = as_attribute(&case.id);
+        let is_wanted = |node: &Node| node.attribute("name").is_some_and(|name| as_attribute(name) == wanted);
         let nodes: Vec<_> = elements(document.root(), "TestCase").filter(is_wanted).collect();
         let inside = |tag| nodes.iter().flat_map(move |&node| elements(node, tag));
         let results: Vec<_> = inside("OverallResult").collect();
@@ -80,6 +80,11 @@ impl Protocol for Catch2 {
 
 fn listed(name: &str) -> Listed {
     Listed { name: name.to_owned(), id: name.to_owned(), enabled: true }
+}
+
+/// Catch2 trims a name and leaves its tabs and line ends unescaped, and XML reads those as spaces.
+fn as_attribute(name: &str) -> String {
+    name.trim().replace(['\t', '\n', '\r'], " ")
 }
 
 /// Of a listing by version 2: how many lines the program prints before it, and how many cases it has.
