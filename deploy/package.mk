@@ -24,5 +24,5 @@ $(MACHINES:%=package-%): package-%: package-tools
 
 package-tools:
 	@mkdir -p '$(TOOLS)/bin'
-	[ -x '$(ZIG)/cargo-zigbuild' ] || { python3 -m venv '$(TOOLS)/zig' && '$(ZIG)/pip' install --quiet cargo-zigbuild==0.24.1 ziglang==0.17.1; }
+	[ -x '$(ZIG)/cargo-zigbuild' ] || { python3 -m venv '$(TOOLS)/zig' && '$(ZIG)/pip' install --quiet cargo-zigbuild==0.25.1 ziglang==0.17.1; }
 	$(if $(filter rpm,$(FORMATS)),$(call fetch,rpmbuild,rpm-tools))

@@ -86,7 +86,7 @@ impl Node {
     async fn tend_toolchains(&self) {
         let usable_gpus = || self.devices.iter().filter(|device| device.problem().is_none()).count();
         let mut usable = usable_gpus();
-        for round in 1u64.. {
+        for round in 1..=u64::MAX {
             sleep(self.config.health_interval.0).await;
             let offerings = self.offerings.lock().clone();
             for offering in &offerings {

@@ -83,6 +83,7 @@ impl Witness {
 #[cfg(test)]
 mod tests {
     use std::{
+        assert_matches,
         future::{pending, ready},
         pin::pin,
         time::Duration,
@@ -99,7 +100,7 @@ mod tests {
         witness.saw_success(failure - Duration::from_millis(1));
         assert!(confirmation.as_mut().now_or_never().is_none());
         witness.saw_success(failure + Duration::from_millis(1));
-        assert!(matches!(confirmation.now_or_never(), Some(Ok(()))));
+        assert_matches!(confirmation.now_or_never(), Some(Ok(())));
     }
 
     #[tokio::test]

@@ -254,6 +254,8 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     #[test]
@@ -272,7 +274,7 @@ mod tests {
         fs::write(folder.path().join(STATE_MARK), "").unwrap();
         fs::write(folder.path().join(OWNER), "host = 'elsewhere'\nprocess = 7\ncommand = 'run'").unwrap();
         let refused = StateDir::acquire(folder.path(), Mode::Farm, false);
-        assert!(matches!(refused, Err(StateError::OtherHost { .. })), "{refused:?}");
+        assert_matches!(refused, Err(StateError::OtherHost { .. }));
         StateDir::acquire(folder.path(), Mode::Farm, true).unwrap();
     }
 
@@ -281,7 +283,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("incoming")).unwrap();
         fs::write(folder.path().join("incoming/thesis.tex"), "").unwrap();
-        assert!(matches!(StateDir::acquire(folder.path(), Mode::Farm, false), Err(StateError::Occupied(_))));
+        assert_matches!(StateDir::acquire(folder.path(), Mode::Farm, false), Err(StateError::Occupied(_)));
         assert!(folder.path().join("incoming/thesis.tex").exists());
     }
 }

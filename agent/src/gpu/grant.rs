@@ -109,6 +109,8 @@ fn apply(list: &str, visible: &[(usize, usize)], gpus: &[Gpu]) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     fn granted(vendor: Vendor, variables: &str) -> Grant {
@@ -173,7 +175,7 @@ mod tests {
 
     #[test]
     fn a_grant_of_a_missing_gpu_is_not_a_grant_of_none() {
-        assert!(matches!(granted(Vendor::Nvidia, "CUDA_VISIBLE_DEVICES=GPU-dead"), Grant::Unresolved(_)));
-        assert!(matches!(granted(Vendor::Amd, "ROCR_VISIBLE_DEVICES=4"), Grant::Unresolved(_)));
+        assert_matches!(granted(Vendor::Nvidia, "CUDA_VISIBLE_DEVICES=GPU-dead"), Grant::Unresolved(_));
+        assert_matches!(granted(Vendor::Amd, "ROCR_VISIBLE_DEVICES=4"), Grant::Unresolved(_));
     }
 }

@@ -4,13 +4,12 @@
 //! touch, and few sites let an agent make control groups.
 
 use std::{
-    os::unix::fs::MetadataExt,
     path::Path,
     time::{Duration, Instant, SystemTime},
 };
 
 use rustix::process::Pid;
-use walkdir::WalkDir;
+use walkdir::{WalkDir, os::unix::MetadataExt};
 
 use super::{tree, wire::Allowance};
 use crate::memory::sizes;

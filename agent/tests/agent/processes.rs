@@ -1,6 +1,6 @@
 //! Hostile tests get the right outcome, and leave nothing behind.
 
-use std::{fs, time::Duration};
+use std::{assert_matches, fs, time::Duration};
 
 use gpusweep_proto::coordinator_message::Kind as Down;
 use gpusweep_shared::workbench::{Access, Command, Ending};
@@ -69,7 +69,7 @@ async fn endings_are_told_apart() {
             assert_eq!(run(sh("echo PASS; kill -SEGV $$")).await?.ending, Ending::Signalled(11));
             assert_eq!(run(sh("kill -TERM 0")).await?.ending, Ending::Signalled(15));
             for missing in ["./missing", "no-such-program"] {
-                assert!(matches!(run(Command::new(missing)).await?.ending, Ending::NotStarted(_)));
+                assert_matches!(run(Command::new(missing)).await?.ending, Ending::NotStarted(_));
             }
             judge(run(sh("exec >&- 2>&-; sleep 0.05")).await?)
         })

@@ -1,6 +1,6 @@
 //! Leases, reports and reconnection.
 
-use std::fs;
+use std::{assert_matches, fs};
 
 use gpusweep_agent::AgentError;
 use gpusweep_proto::{DropLeases, HeldLease, Shard, coordinator_message::Kind as Down};
@@ -126,7 +126,7 @@ async fn a_namesake_is_waited_out_but_a_refusal_is_final() {
         let processes = rig.processes("pids", 1).await;
 
         rig.coordinator.change(|state| (state.refuse_attending, state.stream) = (Some(code), None));
-        assert!(matches!(agent.task.await, Ok(Err(AgentError::Refused(why))) if why == "as the test asked"));
+        assert_matches!(agent.task.await, Ok(Err(AgentError::Refused(why))) if why == "as the test asked");
         assert!(!is_alive(&processes[0]));
     }
 }

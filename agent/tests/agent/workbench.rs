@@ -1,6 +1,6 @@
 //! The workbench keeps its promises to suites.
 
-use std::time::Duration;
+use std::{assert_matches, time::Duration};
 
 use gpusweep_proto::{Shard, step::Kind};
 use gpusweep_shared::{
@@ -58,10 +58,10 @@ async fn a_recipe_is_followed_once_a_run_and_logged_for_replay() {
         assert_passed(&attempts);
         assert_eq!(rig.read("builds").len(), builds);
         for attempt in attempts {
-            assert!(matches!(
+            assert_matches!(
                 &steps(&attempt)[..],
                 [Kind::SourceCopy(copy), Kind::File(file), _, _] if copy == "$WORK/tool" && file.path == "$WORK/tool/sub/b"
-            ));
+            );
             let [build, run] = commands(&attempt).try_into().expect("two commands");
             assert_eq!(
                 [&build.dir, &run.dir, &run.env["WHERE"]],

@@ -73,7 +73,7 @@ impl Junit {
 
     pub(crate) fn write(mut self, run: &Run, mut to: impl Write) -> io::Result<()> {
         self.add_gaps(run);
-        let mut xml = Writer::new_with_indent(&mut to, b' ', 2);
+        let mut xml = Writer::new_with_indent(&mut to, ' ', 2);
         xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         xml.create_element("testsuites").write_inner_content(|xml| {
             self.0.iter().enumerate().try_for_each(|(id, (name, suite))| suite.write(xml, run, id, name))

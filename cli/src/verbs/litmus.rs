@@ -220,7 +220,7 @@ fn write_unless_there(path: &Path, text: &str) -> io::Result<()> {
     match File::create_new(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             let same = fs::read(path)? == text.as_bytes();
-            same.then_some(()).ok_or_else(|| io::Error::other("it holds something else; name another folder"))
+            same.ok_or_else(|| io::Error::other("it holds something else; name another folder"))
         }
         file => file?.write_all(text.as_bytes()),
     }

@@ -1,6 +1,6 @@
 //! Sweeps that the coordinator starts by itself.
 
-use std::{fs, os::unix::fs::symlink, sync::mpsc, time::Duration};
+use std::{assert_matches, fs, os::unix::fs::symlink, sync::mpsc, time::Duration};
 
 use gpusweep_proto::{Run, Schedule, millis};
 use itertools::Itertools;
@@ -73,7 +73,7 @@ fn a_schedule_never_piles_up_and_reads_its_live_folders_afresh() {
     wait_until("a run misses its folder", || site.run("results").stdout.contains("suite unavailable"));
 
     site.run("schedule pause sweep").exits(0);
-    assert!(matches!(&site.json("schedule list")[..], [Schedule { paused: true, next: None, .. }]));
+    assert_matches!(&site.json("schedule list")[..], [Schedule { paused: true, next: None, .. }]);
     site.run("schedule remove sweep").exits(0);
     site.run("schedule resume sweep").exits(2).says("no schedule is called `sweep`");
     two_programs(&site, "schedule = '0 25 * * *'");

@@ -1,6 +1,6 @@
 //! What is written comes back, also after the store is reopened.
 
-use std::{fs, os::unix::fs::FileExt, path::Path};
+use std::{assert_matches, fs, os::unix::fs::FileExt, path::Path};
 
 use futures::FutureExt;
 use gpusweep_proto::{Bucket, CaseResult, Log, Outcome, Provenance, Run, Step, Tally, step};
@@ -186,7 +186,7 @@ fn a_reader_that_retention_overtakes_is_told() {
     let mut results = store.results(&run, &filter, &[]).unwrap();
     assert!(results.next().unwrap().is_ok());
     store.expire(0, Some(i64::MAX)).unwrap();
-    assert!(matches!(results.last(), Some(Err(StoreError::RunRemoved))));
+    assert_matches!(results.last(), Some(Err(StoreError::RunRemoved)));
 }
 
 #[test]
@@ -269,7 +269,7 @@ fn a_local_run_stays_loose_for_as_long_as_it_can_be_resumed() {
 
     store.expire(1, None).unwrap();
     let expired = store.resumable_run("there", None).unwrap().unwrap();
-    assert!(matches!(store.reopen(expired, 0), Err(StoreError::NoLongerKept)));
+    assert_matches!(store.reopen(expired, 0), Err(StoreError::NoLongerKept));
     assert!(store.recover().is_ok());
 }
 
@@ -324,7 +324,7 @@ fn a_batch_that_a_read_error_tore_ends_all_use_of_the_store_and_is_reported() {
     );
     assert!(store.compact().is_err());
     drop(store);
-    assert!(matches!(open(folder.path()), Err(StoreError::CutShort { .. })));
+    assert_matches!(open(folder.path()), Err(StoreError::CutShort { .. }));
 }
 
 #[test]
@@ -343,5 +343,5 @@ fn a_lost_database_is_not_taken_for_a_new_farm() {
     let folder = tempfile::tempdir().unwrap();
     start_run(&open(folder.path()).unwrap());
     fs::remove_dir_all(folder.path().join("store")).unwrap();
-    assert!(matches!(open(folder.path()), Err(StoreError::Damaged(_))));
+    assert_matches!(open(folder.path()), Err(StoreError::Damaged(_)));
 }

@@ -110,6 +110,8 @@ fn writing(path: &Path) -> impl FnOnce(io::Error) -> ReportError + use<> {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     #[test]
@@ -123,13 +125,13 @@ mod tests {
 
         let mut second = Folder::open(root.path()).unwrap();
         second.write("index.html", "second").unwrap();
-        assert!(matches!(second.write("cases-8.js", ""), Err(ReportError::Foreign(_))));
+        assert_matches!(second.write("cases-8.js", ""), Err(ReportError::Foreign(_)));
         second.finish().unwrap();
         let read = |name| fs::read_to_string(path(name)).unwrap();
         assert!(read("index.html").ends_with("second") && read("kept.html").ends_with("first"));
         assert_eq!((read("cases-8.js").as_str(), path("cases-7.js").exists()), ("mine", false));
 
         std::os::unix::fs::symlink("nowhere", path("site.css")).unwrap();
-        assert!(matches!(Folder::open(root.path()), Err(ReportError::Foreign(_))));
+        assert_matches!(Folder::open(root.path()), Err(ReportError::Foreign(_)));
     }
 }

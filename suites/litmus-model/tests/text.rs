@@ -1,5 +1,7 @@
 //! Reading and writing `.litmus` text.
 
+use std::assert_matches;
+
 use gpusweep_litmus_model::{Breadth, ErrorKind, Feature, Model, Space, Test, generate, parse, permitted};
 
 const MODERN: &str = "PTX MP\n\"a {quoted}\nnote\"\n{ x=0; P1:r0 = 0 }\n P0@cta 0,gpu 0 | P1@cta 1,gpu 0 ;\n \
@@ -126,7 +128,7 @@ fn a_fault_is_reported_with_its_place_and_cause() {
     ] {
         let error = parse(&MODERN.replace(from, to)).unwrap_err();
         assert_eq!(error.to_string(), message);
-        assert!(matches!(error.kind, ErrorKind::Syntax(_)));
+        assert_matches!(error.kind, ErrorKind::Syntax(_));
     }
     let contradiction = old("ld.shared.s32 r0,[r8] | ;", "scopeTree (cta T0 T1) x: global");
     assert_eq!(
@@ -162,7 +164,7 @@ fn an_unsupported_feature_is_named() {
 #[test]
 fn a_broken_file_is_a_fault_even_if_it_also_uses_an_unsupported_feature() {
     let text = MODERN.replace("st.weak x, 1", "bar.cta.sync 0").replace("exists", "exists /");
-    assert!(matches!(parse(&text).unwrap_err().kind, ErrorKind::Syntax(_)));
+    assert_matches!(parse(&text).unwrap_err().kind, ErrorKind::Syntax(_));
 }
 
 #[test]

@@ -153,7 +153,7 @@ impl ThreadCheck<'_> {
             let line = *choose(&self.copies_of(step)?).ok_or_else(|| Objection::Dropped(self.name(step)))?;
             found.push(Found { step, line });
         }
-        for (first, second) in found.iter().tuple_combinations() {
+        for [first, second] in found.iter().array_combinations() {
             if first.line > second.line && leads_to(steps, first.step, second.step) {
                 return Err(Objection::Reordered(self.name(first.step), self.name(second.step)));
             }

@@ -1,7 +1,7 @@
 //! Which physical threads play a test's threads.
 
 use gpusweep_litmus_model::{LocationId, Space, Test, Thread};
-use itertools::Itertools;
+use itertools::{AllEqualValueError, Itertools};
 
 use crate::backend::Platform;
 
@@ -89,9 +89,9 @@ pub(crate) fn configuration(test: &Test) -> String {
         "Mixed placement"
     };
     let memory = match test.locations.iter().map(|location| location.space).all_equal_value() {
-        Ok(Space::Global) | Err(None) => "global",
+        Ok(Space::Global) | Err(AllEqualValueError(None)) => "global",
         Ok(Space::Shared) => "shared",
-        Err(Some(_)) => "global and shared",
+        Err(AllEqualValueError(Some(_))) => "global and shared",
     };
     format!("{threads}, {memory} memory")
 }

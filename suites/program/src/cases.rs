@@ -135,6 +135,6 @@ impl Runner<'_> {
         let bench = self.place.bench;
         let run = self.place.run(command(&bench.scratch_dir().join(file).to_string_lossy())).await?;
         let content = bench.read(file).await?.unwrap_or_default();
-        Ok((run, String::from_utf8_lossy(&content).into_owned()))
+        Ok((run, String::from_utf8_lossy_owned(content)))
     }
 }

@@ -145,6 +145,8 @@ fn number(key: Key, bits: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use itertools::Itertools;
 
     use super::*;
@@ -169,8 +171,8 @@ mod tests {
         let falls = |pattern| floats(pattern, 100).iter().tuple_windows().filter(|(a, b)| a > b).count();
         let distinct = |pattern| floats(pattern, 500).iter().map(|key| key.to_bits()).unique().collect_vec();
         assert_eq!([Pattern::Sorted, Pattern::Reversed].map(falls), [0, 99]);
-        assert!(matches!(falls(Pattern::OneSwap), 1 | 2));
-        assert!(matches!(falls(Pattern::OrganPipe), 49 | 50));
+        assert_matches!(falls(Pattern::OneSwap), 1 | 2);
+        assert_matches!(falls(Pattern::OrganPipe), 49 | 50);
         assert_eq!([Pattern::Constant, Pattern::FewDistinct].map(|pattern| distinct(pattern).len()), [1, 4]);
         let has = |pattern, keys: &[f32]| keys.iter().all(|key| distinct(pattern).contains(&key.to_bits()));
         assert!(has(Pattern::Extremes, &[f32::MIN, f32::MAX, f32::MIN_POSITIVE]));

@@ -255,7 +255,7 @@ mod tests {
                     Value::Threads(trial.shape.threads),
                     Value::Memory(trial.memory),
                 ];
-                met.extend(row.into_iter().tuple_combinations::<(_, _)>());
+                met.extend(row.into_iter().array_combinations().map(|[a, b]| (a, b)));
             }
         }
         let axes = [
@@ -269,7 +269,7 @@ mod tests {
             BLOCK_SIZES.map(Value::Threads).to_vec(),
             [Memory::Device, Memory::Pinned].map(Value::Memory).to_vec(),
         ];
-        let pairs = axes.iter().tuple_combinations().flat_map(|(a, b)| a.iter().cartesian_product(b));
+        let pairs = axes.iter().array_combinations().flat_map(|[a, b]| a.iter().cartesian_product(b));
         let too_slow = |pair: &_| {
             matches!(pair, (Value::Size(127..), Value::Threads(1)) | (Value::Size(2048), Value::Threads(32)))
         };

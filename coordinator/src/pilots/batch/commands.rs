@@ -50,9 +50,7 @@ impl Commands {
             child.wait_with_output().await
         };
         match timeout(PATIENCE, finished).await {
-            Ok(Ok(output)) if output.status.success() => {
-                Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-            }
+            Ok(Ok(output)) if output.status.success() => Ok(String::from_utf8_lossy_owned(output.stdout)),
             Ok(Ok(output)) => {
                 let message = String::from_utf8_lossy(&output.stderr).lines().map(str::trim).join("; ");
                 let is_outage = self.outages.iter().any(|piece| message.contains(piece));

@@ -99,7 +99,7 @@ fn cases_of(graph: &str) -> Vec<Listed> {
     let mut paths = HashMap::<&str, String>::new();
     let mut cases = Vec::new();
     let mut unit = None;
-    for line in graph.lines().filter_map(|line| line.strip_prefix("tu")?.strip_suffix(';')) {
+    for line in graph.lines().filter_map(|line| line.strip_circumfix("tu", ';')) {
         if let Some((style, label)) = line.split_once(",label=\"") {
             unit = label.split_once('|').map(|(name, _)| (name, style.contains("color=green")));
         } else if let Some((parent, child)) = line.split_once(" -> tu")

@@ -98,7 +98,7 @@ fn layout(listing: &str) -> Option<(usize, usize)> {
 fn bare_names(listing: &Finished, names: &Finished) -> Option<Vec<Listed>> {
     let (before, count) = layout(&listing.stdout_text())?;
     let text = names.stdout_text();
-    let unquoted = |line| match str::strip_prefix(line, '"').and_then(|it| it.strip_suffix('"')) {
+    let unquoted = |line| match str::strip_circumfix(line, '"', '"') {
         Some(name) if name.starts_with('#') => name,
         _ => line,
     };
