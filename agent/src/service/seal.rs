@@ -30,7 +30,10 @@ impl Seal {
         let changes = WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MOVE_SELF;
         let mut names = HashMap::new();
         for folder in WalkDir::new(root).into_iter().filter_entry(|entry| entry.file_type().is_dir()) {
-            let folder = folder?.into_path();
+            // The walk's own error does not show its cause.
+            let folder = folder
+                .map_err(|error| error.into_io_error().unwrap_or(io::ErrorKind::Other.into()))?
+                .into_path();
             let entries = folder.read_dir()?.map(|entry| Ok(entry?.file_name()));
             names.insert(inotify::add_watch(&events, &folder, changes)?, entries.collect::<io::Result<_>>()?);
         }

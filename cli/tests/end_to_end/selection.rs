@@ -91,6 +91,21 @@ fn a_rerun_decides_on_the_patterns_that_a_failed_listing_left_open() {
 }
 
 #[test]
+fn a_rerun_misses_a_failed_case_that_is_no_longer_listed() {
+    let site = with_a_framework();
+    let (listing, gone) = (site.read("tests/p"), site.path("gone"));
+    let other = listing.replace("\"a|", "\"b|");
+    site.script("tests/p", &format!("if [ -e '{}' ]; then\n{other}\nelse\n{listing}\nfi", gone.display()));
+    site.run(RUN).exits(1);
+    let first = site.latest().id;
+    site.write("gone", "");
+    for only in ["", "--only 'p::a*'"] {
+        site.run(&format!("rerun {first} --config cpu.toml {only}"));
+        assert_eq!(site.latest().unmatched_patterns, ["p::a"]);
+    }
+}
+
+#[test]
 fn a_narrowed_rerun_has_the_unlisted_programs_that_its_own_patterns_may_fit() {
     let site = with_a_framework();
     site.write("sweep.toml", site.read("sweep.toml").replace("source =", "only = ['q', '*::a']\nsource ="));
@@ -129,7 +144,7 @@ fn a_withheld_file_may_hold_any_case() {
     let more = "\n[[suite]]\nname = 'more'\nkind = 'openacc'\nsource = 'more'\ntargets = 'host'";
     site.write("sweep.toml", site.read("sweep.toml") + more);
     for pattern in ["b.c::T1", "*::T2", "*T2"] {
-        for verb in ["run sweep.toml", "rerun"] {
+        for verb in ["run sweep.toml", "rerun", "rerun --target host"] {
             site.run(&format!("{verb} --only '{pattern}'")).exits(3).says("withheld");
         }
     }

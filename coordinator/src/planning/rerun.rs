@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use gpusweep_proto::{Job, Outcome, RerunRequest, Run, millis};
-use gpusweep_shared::selection::{Selection, unmatched};
+use gpusweep_shared::selection::{Selection, matches_target, unmatched};
 use itertools::Itertools;
 
 use super::new_run;
@@ -26,6 +26,7 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
     let wanted = wanted(store, &earlier, &whole, request)?;
     let cases = wanted.values().flat_map(BTreeMap::values).flatten().map(String::as_str);
     let unseen = unmatched(&request.only, cases, []).into_iter().cloned().collect_vec();
+    let listed = listed_cases(&whole, &wanted);
     let (mut plan, inherited) = narrowed(whole, wanted);
 
     if request.only.is_empty() {
@@ -41,6 +42,7 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
         }
         plan.misfits.push(misfits);
     }
+    plan.misfits.extend(listed);
 
     let Run { sweep, seed, mut suites, submitted, deadline, .. } = earlier.run;
     suites.retain(|suite| plan.has_suite(&suite.name));
@@ -56,19 +58,22 @@ fn wanted(
     request: &RerunRequest,
 ) -> Result<Wanted, StoreError> {
     let selection = Selection::new(&request.only, &[]);
-    let filter = ResultFilter { target: request.target.clone(), ..ResultFilter::default() };
     let parts: BTreeMap<_, _> =
         store.parts(earlier.number)?.into_iter().map(|part| (part.number, part)).collect();
     let mut wanted = Wanted::new();
-    for stored in store.results(earlier, &filter, &[])? {
+    for stored in store.results(earlier, &ResultFilter::default(), &[])? {
         let StoredResult { result, job, .. } = stored?;
         let Some(part) = parts.get(&job.part) else { continue };
         let (group, index) = (&plan.groups[part.group as usize], job.index as usize);
-        let is_wanted = if request.only.is_empty() {
+        let is_wanted = if group.unavailable.is_some() {
+            true
+        } else if !request.target.is_empty() && !matches_target(&request.target, &part.target) {
+            false
+        } else if request.only.is_empty() {
             result.is_unexpected() || result.outcome() == Outcome::NotRun
         } else {
             let is_unlisted = group.jobs[index].open_ended && foretells(&group.jobs[index], &result.case);
-            group.unavailable.is_some() || selection.may_include(&result.case, is_unlisted)
+            selection.may_include(&result.case, is_unlisted)
         };
         if is_wanted {
             let jobs = wanted.entry((part.group as usize, part.target.clone())).or_default();
@@ -80,6 +85,24 @@ fn wanted(
 
 fn foretells(job: &Job, name: &str) -> bool {
     job.cases.iter().any(|case| case.name == name)
+}
+
+/// The wanted cases that programs listed, for each suite. They may list others this time.
+fn listed_cases(plan: &Plan, wanted: &Wanted) -> Vec<Misfits> {
+    let mut by_suite = BTreeMap::<_, BTreeSet<_>>::new();
+    for (&(group, _), jobs) in wanted {
+        let group = &plan.groups[group];
+        for (job, cases) in jobs.iter().map(|(&index, cases)| (&group.jobs[index], cases)) {
+            let listed = cases.iter().filter(|name| job.open_ended && !foretells(job, name));
+            by_suite.entry(&group.suite.name).or_default().extend(listed);
+        }
+    }
+    let misfits = by_suite.into_iter().map(|(suite, cases)| Misfits {
+        suite: Some(suite.clone()),
+        unproven: cases.into_iter().cloned().collect(),
+        hopeless: Vec::new(),
+    });
+    misfits.collect()
 }
 
 /// The plan of what is wanted, and apart from it the misfits of the whole.

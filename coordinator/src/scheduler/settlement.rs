@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use gpusweep_proto::{Attempt, Case, CaseResult, Job, Outcome};
-use gpusweep_shared::digest::Digest;
+use gpusweep_shared::{digest::Digest, selection::printable};
 
 use super::{Hungry, Now, Scheduler, run::ActiveRun};
 use crate::records::{AttemptId, AttemptKind, AttemptRecord, AttemptRow, JobId, PartRow, Record};
@@ -154,8 +154,7 @@ fn tidy(mut result: CaseResult) -> CaseResult {
 
 /// Different names stay different, or one case's pass could stand for another.
 fn storable(name: &str) -> String {
-    let picture = |control| char::from_u32(u32::from('␀') + u32::from(control)).unwrap_or_default();
-    let plain: String = name.chars().map(|it| if it.is_control() { picture(it) } else { it }).collect();
+    let plain = printable(name);
     if plain.len() <= MAX_CASE_NAME_BYTES {
         return plain;
     }

@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use gpusweep_proto::Outcome;
 use gpusweep_shared::{
-    selection::{CASE_SEPARATOR, NONE_SELECTED},
+    selection::{CASE_SEPARATOR, NONE_SELECTED, printable},
     verdict::Verdict,
     workbench::{Command, Ending, Fault, Finished, MAX_READ_BYTES, StepId},
 };
@@ -31,7 +31,8 @@ pub(crate) async fn run(
         Ok(listed) => listed,
         Err(verdict) => return Ok(vec![verdict.steps(runner.steps)]),
     };
-    let named = listed.into_iter().map(|case| (format!("{program}{CASE_SEPARATOR}{}", case.name), case));
+    let named =
+        listed.into_iter().map(|case| (format!("{program}{CASE_SEPARATOR}{}", printable(&case.name)), case));
     let selected: Vec<_> =
         named.filter(|(name, _)| place.bench.selection().includes(name)).enumerate().collect();
     if selected.is_empty() {

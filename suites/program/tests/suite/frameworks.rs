@@ -145,7 +145,7 @@ async fn catch2_names_are_taken_literally() {
         "p::fails as expected Passed",
         "p::sec* Passed",
         "p::sections Failed case failed: 1 + 1 == 3 gave 2 == 3",
-        "p::tab\tbed Passed",
+        "p::tab␉bed Passed",
         "p::~exclude: Passed",
     ];
     assert_eq!(lines, expected);
