@@ -39,11 +39,17 @@ pub(crate) async fn conclude_runs(backend: Arc<Backend>) {
 
 async fn conclude(backend: &Arc<Backend>, row: RunRow, plan: Arc<Plan>) -> Result<(), FarmError> {
     let (number, partial, reviewed, planned) = (row.number, row.run.partial, row.clone(), Arc::clone(&plan));
-    let (review, baseline, unmatched_patterns) = (backend.blocking(move |Backend { store, .. }| {
-        let (night, review) = own_review(store, &reviewed, partial)?;
-        Ok((review, store.baseline(&reviewed)?, night.unmatched_patterns(&planned)))
-    }))
-    .await?;
+    let (review, baseline, unmatched_patterns, vanished) =
+        (backend.blocking(move |Backend { store, .. }| {
+            let (night, review) = own_review(store, &reviewed, partial)?;
+            Ok((
+                review,
+                store.baseline(&reviewed)?,
+                night.unmatched_patterns(&planned),
+                night.vanished(&planned.awaited),
+            ))
+        }))
+        .await?;
 
     let failures = review.to_confirm(plan.confirm as usize);
     if !failures.is_empty() {
@@ -52,7 +58,7 @@ async fn conclude(backend: &Arc<Backend>, row: RunRow, plan: Arc<Plan>) -> Resul
     let awaiting = backend.driver.inspect(|scheduler, _| scheduler.awaiting_review()).await?;
     // If it has more jobs now, it comes here again.
     let Some((row, _)) = awaiting.into_iter().find(|(row, _)| row.number == number) else { return Ok(()) };
-    let conclusion = Conclusion { baseline, ended_millis: now_millis(), unmatched_patterns };
+    let conclusion = Conclusion { baseline, ended_millis: now_millis(), unmatched_patterns, vanished };
     let row = row.concluded(conclusion.clone());
     let records = backend.blocking(move |Backend { store, .. }| {
         // Its confirmations may have come and gone since it was reviewed.

@@ -42,6 +42,20 @@ pub(crate) struct AttemptId {
     pub(crate) lease: LeaseId,
 }
 
+/// What makes two results those of the same case.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Message)]
+pub(crate) struct CaseKey {
+    #[prost(string, tag = "1")]
+    pub(crate) suite: String,
+    #[prost(string, tag = "2")]
+    pub(crate) case: String,
+    #[prost(string, tag = "3")]
+    pub(crate) target: String,
+    /// Empty unless the sweep runs on each node or GPU.
+    #[prost(string, tag = "4")]
+    pub(crate) place: String,
+}
+
 /// How many milliseconds each job took last time, by suite and target and then by name.
 pub(crate) type Durations = HashMap<(String, String), HashMap<String, u32>>;
 

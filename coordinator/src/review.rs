@@ -23,7 +23,7 @@ pub use self::lines::{changes_between, describe, heading};
 use self::{
     absences::{Absences, Fate},
     blame::Votes,
-    ledger::{CaseKey, Entry, Seen},
+    ledger::{Entry, Seen},
     lines::Wording,
     night::Observation,
     precedents::Precedents,
@@ -32,7 +32,7 @@ pub(crate) use self::{
     ledger::Ledger,
     night::{Night, Retry},
 };
-use crate::records::{JobId, Place};
+use crate::records::{CaseKey, JobId, Place};
 
 pub(crate) struct Review {
     /// The most urgent first.

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use gpusweep_proto::{Run, Tally};
+use gpusweep_proto::{Finding, Run, Tally};
 
 use crate::target::model_of;
 
 /// Something that a run lacks, and that none of its results shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gap<'r> {
     /// It has not ended.
     Unfinished,
@@ -20,6 +20,8 @@ pub enum Gap<'r> {
     },
     /// This pattern of `only` selected no case.
     Unmatched(&'r str),
+    /// A rerun has no result for a case where the earlier run had one.
+    Vanished(&'r Finding),
 }
 
 impl<'r> Gap<'r> {
@@ -28,7 +30,8 @@ impl<'r> Gap<'r> {
         // Until then, any suite may yet say something.
         let skipped = run.has_ended().then(|| skipped_suites(run)).into_iter().flatten();
         let unmatched = run.unmatched_patterns.iter().map(|pattern| Self::Unmatched(pattern));
-        (!run.has_ended()).then_some(Self::Unfinished).into_iter().chain(skipped).chain(unmatched)
+        let unfinished = (!run.has_ended()).then_some(Self::Unfinished).into_iter();
+        unfinished.chain(skipped).chain(unmatched).chain(run.vanished.iter().map(Self::Vanished))
     }
 }
 
@@ -38,6 +41,10 @@ impl fmt::Display for Gap<'_> {
             Self::Unfinished => f.write_str("The run has not ended, so these are its results so far."),
             Self::Skipped { suite, model } => write!(f, "Every case of {suite} was skipped on {model}."),
             Self::Unmatched(pattern) => write!(f, "No case matches `{pattern}`."),
+            Self::Vanished(Finding { suite, case, target, place, .. }) => {
+                let place = if place.is_empty() { String::new() } else { format!(" ({place})") };
+                write!(f, "`{case}` of {suite} was not run again on {target}{place}.")
+            }
         }
     }
 }

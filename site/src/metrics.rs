@@ -153,7 +153,7 @@ fn expose_sweeps(gauges: &mut Gauges, runs: &[Run], fleet: &Fleet, now: i64) {
             match gap {
                 Gap::Skipped { suite, model } => skipped([&run.sweep, suite, model], 1),
                 Gap::Unmatched(pattern) => unmatched([&run.sweep, pattern], 1),
-                Gap::Unfinished => {}
+                Gap::Unfinished | Gap::Vanished(_) => {}
             }
         }
         for part in &run.parts {

@@ -64,6 +64,7 @@ impl Junit {
                 Gap::Unfinished => [&run.sweep, "*", ""],
                 Gap::Skipped { suite, model } => [suite, "*", model],
                 Gap::Unmatched(pattern) => [&run.sweep, pattern, ""],
+                Gap::Vanished(gone) => [&gone.suite, &gone.case, gone.target.as_str()],
             };
             let ([suite, case, target], reason) = (place.map(str::to_owned), format!("incomplete: {gap}"));
             let outcome = Outcome::NotRun.into();

@@ -12,7 +12,7 @@ use crate::{
     web_server::WebServer,
 };
 
-const MI100: u32 = 0x738c;
+pub(crate) const MI100: u32 = 0x738c;
 
 /// Stands in for hipcc. It "builds" a shell script by copying it, and version 2 rejects `OLD_SYNTAX`.
 const COMPILER: &str = r#"

@@ -3,12 +3,23 @@
 use rustix::process::Signal;
 
 use crate::{
-    nights::two_programs,
+    local::MI210,
+    nights::{MI100, two_programs},
     site::{Site, wait_until},
     web_server::WebServer,
 };
 
 const RUN: &str = "run sweep.toml --config cpu.toml";
+
+/// A Boost program whose case `a` fails until `mended` exists. The first GPU to list it after that finds `b` instead.
+const LOSES_A_CASE: &str = r#"name=a
+if [ -n "$BOOST_TEST_LIST_CONTENT" ]; then
+    [ -e "$SITE/mended" ] && mkdir "$SITE/lost" 2>/dev/null && name=b
+    printf 'digraph G {\ntu65536[color=green,label="%s|a.cpp(1)"];\ntu1 -> tu65536;\n}' $name >&2
+else
+    [ -e "$SITE/mended" ] || exit 1
+    printf '<TestResult><TestSuite><TestCase name="%s" result="passed"/></TestSuite></TestResult>' "$BOOST_TEST_RUN_FILTERS" >&2
+fi"#;
 
 /// A sweep of `p`, which lists the one case `a`, of `q`, which passes, and of `quiet`, which is skipped.
 fn with_a_framework() -> Site {
@@ -100,9 +111,47 @@ fn a_rerun_misses_a_failed_case_that_is_no_longer_listed() {
     let first = site.latest().id;
     site.write("gone", "");
     for only in ["", "--only 'p::a*'"] {
-        site.run(&format!("rerun {first} --config cpu.toml {only}"));
-        assert_eq!(site.latest().unmatched_patterns, ["p::a"]);
+        site.run(&format!("rerun {first} --config cpu.toml {only}"))
+            .says("`p::a` of program was not run again on host.");
     }
+}
+
+#[test]
+fn a_rerun_misses_a_case_that_only_another_target_or_gpu_still_has() {
+    for (gpus, each) in [([MI210, MI100], "target"), ([MI210; 2], "gpu")] {
+        let site = with_a_framework();
+        site.node("cpu", &gpus, "pass_env = 'SITE'");
+        let settings = format!("only = 'p::*'\ntargets = 'mi*'\neach = '{each}'\nsource =");
+        site.write("sweep.toml", site.read("sweep.toml").replace("source =", &settings));
+        site.script("tests/p", LOSES_A_CASE);
+        site.run(RUN).exits(1);
+        site.write("mended", "");
+        site.run("rerun --config cpu.toml --junit out.xml")
+            .exits(3)
+            .says("`p::a` of program was not run again on mi");
+        assert_eq!(site.latest().vanished.len(), 1);
+        assert!(site.read("out.xml").contains(r#"<error message="incomplete: `p::a`"#));
+    }
+}
+
+#[test]
+fn a_rerun_misses_the_gpu_on_which_a_case_failed() {
+    let site = Site::new();
+    site.node("cpu", &[MI210; 2], "pass_env = 'SITE'");
+    site.script("tests/p", r#"[ -e "$SITE/mended" ]"#);
+    let program = "[[suite.program]]\nname = 'p'\nrun = ['./p']";
+    site.write(
+        "sweep.toml",
+        format!("[[suite]]\nkind = 'program'\nsource = 'tests'\ntargets = 'mi*'\neach = 'gpu'\n{program}"),
+    );
+    site.run(RUN).exits(1);
+    let first = site.latest().id;
+    site.write("mended", "");
+    site.run("rerun --config cpu.toml").exits(0);
+    std::fs::remove_dir_all(site.path("cpu.kfd/topology/nodes/2")).unwrap();
+    site.run(&format!("rerun {first} --config cpu.toml"))
+        .exits(3)
+        .says("`p` of program was not run again on mi210 (");
 }
 
 #[test]

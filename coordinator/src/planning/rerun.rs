@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use gpusweep_proto::{Job, Outcome, RerunRequest, Run, millis};
+use gpusweep_proto::{CaseResult, Job, Outcome, RerunRequest, Run, millis};
 use gpusweep_shared::selection::{Selection, matches_target, unmatched};
 use itertools::Itertools;
 
 use super::new_run;
 use crate::{
     backend::{FarmError, find_run},
-    records::{Group, Misfits, Plan, RunRow},
+    records::{CaseKey, Group, Misfits, Plan, RunRow},
     store::{ResultFilter, Store, StoreError, StoredResult},
 };
 
@@ -23,10 +23,9 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
     let earlier = find_run(store, &request.run)?;
     let lacks = |what: &str| Err(FarmError::Invalid(format!("run {:.8} has {what}", earlier.run.id)));
     let whole = store.plan(earlier.number)?;
-    let wanted = wanted(store, &earlier, &whole, request)?;
+    let (wanted, awaited) = wanted(store, &earlier, &whole, request)?;
     let cases = wanted.values().flat_map(BTreeMap::values).flatten().map(String::as_str);
     let unseen = unmatched(&request.only, cases, []).into_iter().cloned().collect_vec();
-    let listed = listed_cases(&whole, &wanted);
     let (mut plan, inherited) = narrowed(whole, wanted);
 
     if request.only.is_empty() {
@@ -42,7 +41,7 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
         }
         plan.misfits.push(misfits);
     }
-    plan.misfits.extend(listed);
+    plan.awaited = awaited;
 
     let Run { sweep, seed, mut suites, submitted, deadline, .. } = earlier.run;
     suites.retain(|suite| plan.has_suite(&suite.name));
@@ -50,17 +49,17 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
     Ok((Run { suites, partial: true, ..new_run(sweep, Some(seed), allowed) }, plan))
 }
 
-/// The results that are asked for, and those that stand for unknown cases which may be.
+/// The results that are asked for, and those that stand for unknown cases which may be. With them, the keys of those that ran.
 fn wanted(
     store: &Store,
     earlier: &RunRow,
     plan: &Plan,
     request: &RerunRequest,
-) -> Result<Wanted, StoreError> {
+) -> Result<(Wanted, Vec<CaseKey>), StoreError> {
     let selection = Selection::new(&request.only, &[]);
     let parts: BTreeMap<_, _> =
         store.parts(earlier.number)?.into_iter().map(|part| (part.number, part)).collect();
-    let mut wanted = Wanted::new();
+    let (mut wanted, mut awaited) = (Wanted::new(), Vec::new());
     for stored in store.results(earlier, &ResultFilter::default(), &[])? {
         let StoredResult { result, job, .. } = stored?;
         let Some(part) = parts.get(&job.part) else { continue };
@@ -75,34 +74,21 @@ fn wanted(
             let is_unlisted = group.jobs[index].open_ended && foretells(&group.jobs[index], &result.case);
             selection.may_include(&result.case, is_unlisted)
         };
-        if is_wanted {
-            let jobs = wanted.entry((part.group as usize, part.target.clone())).or_default();
-            jobs.entry(index).or_default().insert(result.case);
+        if !is_wanted {
+            continue;
+        }
+        let jobs = wanted.entry((part.group as usize, part.target.clone())).or_default();
+        jobs.entry(index).or_default().insert(result.case.clone());
+        if result.outcome() != Outcome::NotRun {
+            let CaseResult { suite, case, target, place, .. } = result;
+            awaited.push(CaseKey { suite, case, target, place });
         }
     }
-    Ok(wanted)
+    Ok((wanted, awaited))
 }
 
 fn foretells(job: &Job, name: &str) -> bool {
     job.cases.iter().any(|case| case.name == name)
-}
-
-/// The wanted cases that programs listed, for each suite. They may list others this time.
-fn listed_cases(plan: &Plan, wanted: &Wanted) -> Vec<Misfits> {
-    let mut by_suite = BTreeMap::<_, BTreeSet<_>>::new();
-    for (&(group, _), jobs) in wanted {
-        let group = &plan.groups[group];
-        for (job, cases) in jobs.iter().map(|(&index, cases)| (&group.jobs[index], cases)) {
-            let listed = cases.iter().filter(|name| job.open_ended && !foretells(job, name));
-            by_suite.entry(&group.suite.name).or_default().extend(listed);
-        }
-    }
-    let misfits = by_suite.into_iter().map(|(suite, cases)| Misfits {
-        suite: Some(suite.clone()),
-        unproven: cases.into_iter().cloned().collect(),
-        hopeless: Vec::new(),
-    });
-    misfits.collect()
 }
 
 /// The plan of what is wanted, and apart from it the misfits of the whole.

@@ -3,6 +3,8 @@
 use gpusweep_proto::{Job, SuiteSettings, ToolchainKind};
 use prost::{Enumeration, Message};
 
+use super::CaseKey;
+
 /// The name of the one case of a suite that could not be planned.
 pub(crate) const WHOLE_SUITE: &str = "*";
 
@@ -25,6 +27,9 @@ pub(crate) struct Plan {
     pub(crate) allowed_millis: i64,
     #[prost(message, repeated, tag = "18")]
     pub(crate) misfits: Vec<Misfits>,
+    /// The earlier results that a rerun is to repeat.
+    #[prost(message, repeated, tag = "19")]
+    pub(crate) awaited: Vec<CaseKey>,
 }
 
 /// Patterns of `only` that fit no planned case.

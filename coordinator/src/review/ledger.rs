@@ -10,7 +10,7 @@ use super::{
     lines::without_numbers,
     night::{Night, Observation},
 };
-use crate::records::fingerprint;
+use crate::records::{CaseKey, fingerprint};
 
 /// How many values of a metric are kept.
 const METRIC_WINDOW: usize = 20;
@@ -38,20 +38,6 @@ struct Line {
     key: CaseKey,
     #[prost(message, required, tag = "2")]
     entry: Entry,
-}
-
-/// What makes two results those of the same case.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Message)]
-pub(super) struct CaseKey {
-    #[prost(string, tag = "1")]
-    pub(super) suite: String,
-    #[prost(string, tag = "2")]
-    pub(super) case: String,
-    #[prost(string, tag = "3")]
-    pub(super) target: String,
-    /// Empty unless the sweep runs on each node or GPU.
-    #[prost(string, tag = "4")]
-    pub(super) place: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -10,9 +10,10 @@ use gpusweep_proto::{Finding, FindingKind, Metric, Outcome, Suspect};
 use itertools::Itertools;
 
 use super::{
-    ledger::{CaseKey, Entry},
+    ledger::Entry,
     night::{Night, Observation},
 };
+use crate::records::CaseKey;
 
 const MIN_HISTORY: usize = 5;
 const MIN_PEERS: usize = 2;

@@ -10,9 +10,10 @@ use gpusweep_shared::selection::parent_of;
 use itertools::Itertools;
 
 use super::{
-    ledger::{CaseKey, Entry},
+    ledger::Entry,
     night::{Night, Observation},
 };
+use crate::records::CaseKey;
 
 #[derive(Default)]
 pub(super) struct Precedents<'n> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, iter, sync::Arc};
 
-use gpusweep_proto::{RunState, timestamp};
+use gpusweep_proto::{Finding, RunState, timestamp};
 
 use super::{Hungry, Refusal, Scheduler, fleet::Fleet, part::Part, run::ActiveRun};
 use crate::records::{JobId, PartRow, Place, Plan, Record, RunNumber, RunRow};
@@ -17,6 +17,7 @@ pub(crate) struct Conclusion {
     pub(crate) baseline: Option<RunNumber>,
     pub(crate) ended_millis: i64,
     pub(crate) unmatched_patterns: Vec<String>,
+    pub(crate) vanished: Vec<Finding>,
 }
 
 impl Scheduler {
@@ -69,8 +70,8 @@ impl Scheduler {
 impl RunRow {
     /// The row of a run that has ended.
     pub(crate) fn concluded(mut self, conclusion: Conclusion) -> Self {
-        let Conclusion { baseline, ended_millis, unmatched_patterns } = conclusion;
-        self.run.unmatched_patterns = unmatched_patterns;
+        let Conclusion { baseline, ended_millis, unmatched_patterns, vanished } = conclusion;
+        (self.run.unmatched_patterns, self.run.vanished) = (unmatched_patterns, vanished);
         self.run.set_state(if self.cancelled { RunState::Cancelled } else { RunState::Finished });
         self.run.ended = Some(timestamp(ended_millis));
         Self { baseline, ..self }

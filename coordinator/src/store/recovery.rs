@@ -131,6 +131,7 @@ impl Store {
         row.run.set_state(RunState::Waiting);
         (row.run.ended, row.cancelled) = (None, false);
         row.run.unmatched_patterns.clear();
+        row.run.vanished.clear();
         transaction.put(keys::active_run(number), &number)?;
         transaction.put(keys::run(number), &row)?;
         transaction.commit()
