@@ -4,6 +4,7 @@
 //! case, so the next one reads no history, however long a failure has stood.
 
 mod absences;
+mod awaited;
 mod blame;
 mod ledger;
 mod lines;

@@ -135,23 +135,45 @@ fn a_rerun_misses_a_case_that_only_another_target_or_gpu_still_has() {
 }
 
 #[test]
-fn a_rerun_misses_the_gpu_on_which_a_case_failed() {
-    let site = Site::new();
-    site.node("cpu", &[MI210; 2], "pass_env = 'SITE'");
-    site.script("tests/p", r#"[ -e "$SITE/mended" ]"#);
-    let program = "[[suite.program]]\nname = 'p'\nrun = ['./p']";
-    site.write(
-        "sweep.toml",
-        format!("[[suite]]\nkind = 'program'\nsource = 'tests'\ntargets = 'mi*'\neach = 'gpu'\n{program}"),
+fn a_failed_case_is_awaited_from_rerun_to_rerun() {
+    let site = with_a_framework();
+    site.node("cpu", &[], "pass_env = 'SITE'");
+    site.write("sweep.toml", site.read("sweep.toml").replace("['true']", "['./q']"));
+    site.script("tests/q", r#"[ -e "$SITE/mended" ]"#);
+    site.script(
+        "tests/p",
+        &format!("[ ! -e \"$SITE/status\" ] || exit $(cat \"$SITE/status\")\n{LOSES_A_CASE}"),
     );
     site.run(RUN).exits(1);
-    let first = site.latest().id;
+    let (rerun, missed) = (|| site.run("rerun --config cpu.toml"), "`p::a` of program was not run again");
+    site.write("status", "1");
+    rerun().exits(1).says(missed);
     site.write("mended", "");
-    site.run("rerun --config cpu.toml").exits(0);
-    std::fs::remove_dir_all(site.path("cpu.kfd/topology/nodes/2")).unwrap();
-    site.run(&format!("rerun {first} --config cpu.toml"))
-        .exits(3)
-        .says("`p` of program was not run again on mi210 (");
+    site.write("status", "77");
+    rerun().exits(3).says("1 passed").says(missed);
+    std::fs::remove_file(site.path("status")).unwrap();
+    rerun().exits(3).says(missed);
+    site.run("rerun --config cpu.toml --target h100").exits(2).says("has, on `h100`, no unexpected failure");
+    rerun().exits(0);
+    assert_eq!(site.outcomes(), ["p::a host passed"]);
+}
+
+#[test]
+fn a_rerun_misses_the_gpu_on_which_a_case_failed_or_was_not_run() {
+    for (until_mended, deadline, status) in [("false", "1h", 1), ("sleep 60", "6s", 3)] {
+        let site = Site::new();
+        site.node("cpu", &[MI210; 2], "pass_env = 'SITE'");
+        site.script("tests/p", &format!(r#"[ -e "$SITE/mended" ] || {until_mended}"#));
+        let suite = "[[suite]]\nkind = 'program'\nsource = 'tests'\ntargets = 'mi*'\neach = 'gpu'";
+        let program = "[[suite.program]]\nname = 'p'\nrun = ['./p']";
+        site.write("sweep.toml", format!("deadline = '{deadline}'\n{suite}\n{program}"));
+        site.run(RUN).exits(status);
+        let rerun = format!("rerun {} --config cpu.toml", site.latest().id);
+        site.write("mended", "");
+        site.run(&rerun).exits(0);
+        std::fs::remove_dir_all(site.path("cpu.kfd/topology/nodes/2")).unwrap();
+        site.run(&rerun).exits(3).says("`p` of program was not run again on mi210 (");
+    }
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! A plan for some of an earlier run's cases.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use gpusweep_proto::{CaseResult, Job, Outcome, RerunRequest, Run, millis};
-use gpusweep_shared::selection::{Selection, matches_target, unmatched};
+use gpusweep_shared::selection::{Selection, cases_of, matches_target, parent_of, unmatched};
 use itertools::Itertools;
 
 use super::new_run;
@@ -15,16 +15,23 @@ use crate::{
 
 const NOT_TRIED: &str = " (as in the earlier run; submit the sweep to try afresh)";
 
-/// The names of results, by group and target, and then by job.
-type Wanted = BTreeMap<(usize, String), BTreeMap<usize, BTreeSet<String>>>;
+/// A case of the earlier run, and its job in that run's plan.
+struct Candidate {
+    key: CaseKey,
+    group: usize,
+    job: usize,
+    /// Whether it is repeated if no cases are named.
+    is_due: bool,
+}
 
 /// It blocks.
 pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, Plan), FarmError> {
     let earlier = find_run(store, &request.run)?;
-    let lacks = |what: &str| Err(FarmError::Invalid(format!("run {:.8} has {what}", earlier.run.id)));
+    let on = if request.target.is_empty() { String::new() } else { format!(", on `{}`,", request.target) };
+    let lacks = |what: &str| Err(FarmError::Invalid(format!("run {:.8} has{on} {what}", earlier.run.id)));
     let whole = store.plan(earlier.number)?;
-    let (wanted, awaited) = wanted(store, &earlier, &whole, request)?;
-    let cases = wanted.values().flat_map(BTreeMap::values).flatten().map(String::as_str);
+    let wanted = asked_for(store, &earlier, &whole, request)?;
+    let cases = wanted.iter().map(|it| it.key.case.as_str());
     let unseen = unmatched(&request.only, cases, []).into_iter().cloned().collect_vec();
     let (mut plan, inherited) = narrowed(whole, wanted);
 
@@ -41,7 +48,6 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
         }
         plan.misfits.push(misfits);
     }
-    plan.awaited = awaited;
 
     let Run { sweep, seed, mut suites, submitted, deadline, .. } = earlier.run;
     suites.retain(|suite| plan.has_suite(&suite.name));
@@ -49,42 +55,66 @@ pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, 
     Ok((Run { suites, partial: true, ..new_run(sweep, Some(seed), allowed) }, plan))
 }
 
-/// The results that are asked for, and those that stand for unknown cases which may be. With them, the keys of those that ran.
-fn wanted(
+/// The earlier run's results.
+fn results<'s>(
+    store: &'s Store,
+    earlier: &'s RunRow,
+    all: &'s ResultFilter,
+) -> Result<impl Iterator<Item = Result<Candidate, StoreError>>, StoreError> {
+    let groups: HashMap<_, _> =
+        store.parts(earlier.number)?.into_iter().map(|part| (part.number, part.group as usize)).collect();
+    Ok(store.results(earlier, all, &[])?.filter_map_ok(move |StoredResult { result, job, .. }| {
+        let is_due = result.is_unexpected() || result.outcome() == Outcome::NotRun;
+        let CaseResult { suite, case, target, place, .. } = result;
+        let key = CaseKey { suite, case, target, place };
+        Some(Candidate { key, group: *groups.get(&job.part)?, job: job.index as usize, is_due })
+    }))
+}
+
+/// The cases that the earlier run, if it was a rerun too, did not repeat.
+fn still_awaited(store: &Store, earlier: &RunRow, plan: &Plan) -> Result<Vec<Candidate>, StoreError> {
+    if plan.awaited.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut jobs = HashMap::new();
+    for (number, group) in plan.groups.iter().enumerate() {
+        for ((index, job), target) in group.jobs.iter().enumerate().cartesian_product(&group.targets) {
+            for name in cases_of([job]).flat_map(|case| [case, parent_of(case)]) {
+                jobs.insert([group.suite.name.as_str(), target, name], (number, index));
+            }
+        }
+    }
+    let lacking = store.night(earlier, "")?.lacking(&plan.awaited).into_iter();
+    let candidates = lacking.filter_map(|key| {
+        let job_of = |name| jobs.get(&[key.suite.as_str(), &key.target, name]).copied();
+        let (group, job) = job_of(&key.case).or_else(|| job_of(parent_of(&key.case)))?;
+        Some(Candidate { key: key.clone(), group, job, is_due: true })
+    });
+    Ok(candidates.collect())
+}
+
+/// The cases that are asked for, and those that stand for unknown cases which may be.
+fn asked_for(
     store: &Store,
     earlier: &RunRow,
     plan: &Plan,
     request: &RerunRequest,
-) -> Result<(Wanted, Vec<CaseKey>), StoreError> {
-    let selection = Selection::new(&request.only, &[]);
-    let parts: BTreeMap<_, _> =
-        store.parts(earlier.number)?.into_iter().map(|part| (part.number, part)).collect();
-    let (mut wanted, mut awaited) = (Wanted::new(), Vec::new());
-    for stored in store.results(earlier, &ResultFilter::default(), &[])? {
-        let StoredResult { result, job, .. } = stored?;
-        let Some(part) = parts.get(&job.part) else { continue };
-        let (group, index) = (&plan.groups[part.group as usize], job.index as usize);
-        let is_wanted = if group.unavailable.is_some() {
+) -> Result<Vec<Candidate>, StoreError> {
+    let (selection, all) = (Selection::new(&request.only, &[]), ResultFilter::default());
+    let is_wanted = |Candidate { key, group, job, is_due }: &Candidate| {
+        let (group, job) = (&plan.groups[*group], &plan.groups[*group].jobs[*job]);
+        if group.unavailable.is_some() {
             true
-        } else if !request.target.is_empty() && !matches_target(&request.target, &part.target) {
+        } else if !request.target.is_empty() && !matches_target(&request.target, &key.target) {
             false
         } else if request.only.is_empty() {
-            result.is_unexpected() || result.outcome() == Outcome::NotRun
+            *is_due
         } else {
-            let is_unlisted = group.jobs[index].open_ended && foretells(&group.jobs[index], &result.case);
-            selection.may_include(&result.case, is_unlisted)
-        };
-        if !is_wanted {
-            continue;
+            selection.may_include(&key.case, job.open_ended && foretells(job, &key.case))
         }
-        let jobs = wanted.entry((part.group as usize, part.target.clone())).or_default();
-        jobs.entry(index).or_default().insert(result.case.clone());
-        if result.outcome() != Outcome::NotRun {
-            let CaseResult { suite, case, target, place, .. } = result;
-            awaited.push(CaseKey { suite, case, target, place });
-        }
-    }
-    Ok((wanted, awaited))
+    };
+    let inherited = still_awaited(store, earlier, plan)?.into_iter().map(Ok);
+    results(store, earlier, &all)?.chain(inherited).filter_ok(is_wanted).collect()
 }
 
 fn foretells(job: &Job, name: &str) -> bool {
@@ -92,9 +122,13 @@ fn foretells(job: &Job, name: &str) -> bool {
 }
 
 /// The plan of what is wanted, and apart from it the misfits of the whole.
-fn narrowed(mut whole: Plan, wanted: Wanted) -> (Plan, Vec<Misfits>) {
+fn narrowed(mut whole: Plan, wanted: Vec<Candidate>) -> (Plan, Vec<Misfits>) {
+    let mut names = BTreeMap::<_, BTreeMap<_, BTreeSet<_>>>::new();
+    for Candidate { key, group, job, .. } in &wanted {
+        names.entry((*group, &key.target)).or_default().entry(*job).or_default().insert(&key.case);
+    }
     let all_jobs = whole.groups.iter_mut().map(|group| std::mem::take(&mut group.jobs)).collect_vec();
-    let groups = wanted.into_iter().map(|((group, target), jobs)| {
+    let groups = names.into_iter().map(|((group, target), jobs)| {
         let jobs = jobs.into_iter().map(|(index, cases)| {
             let mut job = all_jobs[group][index].clone();
             // A result that no case foretold, such as that of a whole file, needs the whole job.
@@ -105,9 +139,10 @@ fn narrowed(mut whole: Plan, wanted: Wanted) -> (Plan, Vec<Misfits>) {
         });
         let group = whole.groups[group].clone();
         let unavailable = group.unavailable.as_ref().map(|why| why.replace(NOT_TRIED, "") + NOT_TRIED);
-        Group { targets: vec![target], jobs: jobs.collect(), unavailable, ..group }
+        Group { targets: vec![target.clone()], jobs: jobs.collect(), unavailable, ..group }
     });
-    (Plan { groups: groups.collect(), recipients: Vec::new(), misfits: Vec::new(), ..whole }, whole.misfits)
+    let (groups, awaited) = (groups.collect(), wanted.into_iter().map(|it| it.key).collect());
+    (Plan { groups, awaited, recipients: Vec::new(), misfits: Vec::new(), ..whole }, whole.misfits)
 }
 
 /// The patterns that the earlier run could not judge, as a program failed to list its cases, and that this plan can.

@@ -1,8 +1,8 @@
-//! What to make of a case that the ledger has, or a rerun awaits, and the night does not.
+//! What to make of a case that the ledger has and the night does not.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use gpusweep_proto::{Finding, FindingKind, Outcome};
+use gpusweep_proto::{FindingKind, Outcome};
 use gpusweep_shared::selection::{matches_target, parent_of};
 
 use super::{
@@ -10,22 +10,6 @@ use super::{
     night::{Night, Observation},
 };
 use crate::records::{CaseKey, WHOLE_SUITE};
-
-/// How many vanished cases a run names. Its row is in every list of runs.
-const MAX_VANISHED: usize = 100;
-
-impl Night {
-    /// Those of these cases that have no result where they are awaited, and nothing to explain it.
-    pub(crate) fn vanished(&self, awaited: &[CaseKey]) -> Vec<Finding> {
-        if awaited.is_empty() {
-            return Vec::new();
-        }
-        let present: HashSet<_> = self.observations.iter().map(|seen| &seen.key).collect();
-        let absences = Absences::of(self);
-        let vanished = awaited.iter().filter(|key| !present.contains(key) && absences.has_vanished(key));
-        vanished.take(MAX_VANISHED).map(|key| key.finding(FindingKind::Vanished)).collect()
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -56,14 +40,12 @@ struct Results {
     stand_in: Option<Outcome>,
     of_cases: bool,
     a_case_passed: bool,
-    /// It listed its cases, and none was selected.
-    none_selected: bool,
 }
 
 impl<'n> Absences<'n> {
     pub(super) fn of(night: &'n Night) -> Self {
         let mut absences = Self { picks_cases: night.picks_cases, ..Self::default() };
-        for seen @ Observation { key, result, .. } in &night.observations {
+        for Observation { key, result, .. } in &night.observations {
             if result.outcome() == Outcome::NotRun {
                 let targets = absences.not_run.entry((&key.suite, parent_of(&key.case))).or_default();
                 if !targets.contains(&key.target.as_str()) {
@@ -75,7 +57,6 @@ impl<'n> Absences<'n> {
                 (absences.families.entry(key.family()).or_default(), result.outcome() == Outcome::Passed);
             if key.is_whole() {
                 results.stand_in = (!passed).then(|| result.outcome());
-                results.none_selected = seen.has_none_selected();
             } else {
                 results.of_cases = true;
                 results.a_case_passed |= passed;
@@ -96,10 +77,16 @@ impl<'n> Absences<'n> {
     }
 
     pub(super) fn fate(&self, key: &CaseKey, entry: &Entry) -> Fate {
-        if let Some(fate) = self.excuse(key) {
-            return fate;
+        let not_run = [parent_of(&key.case), WHOLE_SUITE].map(|name| self.not_run.get(&(&key.suite, name)));
+        let farm_is_to_blame =
+            not_run.into_iter().flatten().flatten().any(|target| matches_target(target, &key.target));
+        let results = self.families.get(&key.family()).copied().unwrap_or_default();
+        match results.stand_in.filter(|_| !results.of_cases) {
+            _ if farm_is_to_blame => return Fate::Kept,
+            Some(Outcome::Skipped) => return Fate::Skipped,
+            Some(_) => return Fate::Kept,
+            None => {}
         }
-        let results = self.results_of(key);
         let spread = self.spread.get(&[&*key.suite, parent_of(&key.case), &key.target]);
         match &entry.last {
             None => Fate::Forgotten,
@@ -112,25 +99,5 @@ impl<'n> Absences<'n> {
             }
             Some(_) => Fate::Forgotten,
         }
-    }
-
-    fn has_vanished(&self, key: &CaseKey) -> bool {
-        let results = self.results_of(key);
-        results.none_selected || !(self.excuse(key).is_some() || (key.is_whole() && results.of_cases))
-    }
-
-    /// Its fate, if another result speaks for it.
-    fn excuse(&self, key: &CaseKey) -> Option<Fate> {
-        let not_run = [parent_of(&key.case), WHOLE_SUITE].map(|name| self.not_run.get(&(&key.suite, name)));
-        if not_run.into_iter().flatten().flatten().any(|target| matches_target(target, &key.target)) {
-            return Some(Fate::Kept);
-        }
-        let results = self.results_of(key);
-        let stand_in = results.stand_in.filter(|_| !results.of_cases)?;
-        Some(if stand_in == Outcome::Skipped { Fate::Skipped } else { Fate::Kept })
-    }
-
-    fn results_of(&self, key: &CaseKey) -> Results {
-        self.families.get(&key.family()).copied().unwrap_or_default()
     }
 }

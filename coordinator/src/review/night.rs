@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 
 use gpusweep_proto::{CaseResult, Finding, FindingKind, Metric, Outcome, Provenance};
-use gpusweep_shared::{selection::NONE_SELECTED, verdict::split_reason};
 
 use super::ledger::{Entry, Seen};
 use crate::records::{CaseKey, JobId, Place, Verdict, VerdictRow};
@@ -31,13 +30,6 @@ pub(super) struct Observation {
     pub(super) metrics: Vec<Metric>,
     pub(super) expected: bool,
     pub(super) flaky: bool,
-}
-
-impl Observation {
-    /// Whether it is of a program that listed its cases, of which none was selected.
-    pub(super) fn has_none_selected(&self) -> bool {
-        split_reason(&self.result.reason).0 == NONE_SELECTED
-    }
 }
 
 /// A further attempt at a job that had a new failure.

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 
 use gpusweep_proto::Outcome;
-use gpusweep_shared::selection::{open_ended_cases_of, parent_of, unmatched};
+use gpusweep_shared::{
+    selection::{NONE_SELECTED, open_ended_cases_of, parent_of, unmatched},
+    verdict::split_reason,
+};
 use itertools::Itertools;
 
 use super::night::{Night, Observation};
@@ -21,7 +24,7 @@ impl Night {
         let results = self.observations.iter().filter(|seen| misfits.concern(&seen.key.suite));
         let (listed, unlisted): (Vec<_>, Vec<_>) = (results.clone())
             .filter(|seen| programs.contains(parent_of(&seen.key.case)))
-            .partition(|seen| !seen.key.is_whole() || seen.has_none_selected());
+            .partition(|seen| !seen.key.is_whole() || split_reason(&seen.result.reason).0 == NONE_SELECTED);
 
         // A program that did not list its cases may have had any. If nobody hears of that, as of one that is
         // skipped every night, it excuses only the patterns that name it, and only if no other target knows better.
