@@ -177,6 +177,29 @@ fn a_rerun_misses_the_gpu_on_which_a_case_failed_or_was_not_run() {
 }
 
 #[test]
+fn a_file_that_failed_as_a_whole_is_repeated_whole_until_it_passes() {
+    let site = Site::new();
+    let flake = site.path("flake");
+    let second = format!(r#"getenv("LEFT_OVER") || !system("[ -e '{}' ]")"#, flake.display());
+    site.openacc_test("tests/a.c", &[r#"putenv("LEFT_OVER=1")"#, &second]);
+    site.run("run --suite openacc=tests --target host").exits(1).says("fails only as a whole");
+    site.write("flake", "");
+    site.run("rerun").exits(1);
+    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed", "a.c::T2 host/gcc failed"]);
+    std::fs::remove_file(flake).unwrap();
+    site.run("rerun").exits(1).says("fails only as a whole");
+}
+
+#[test]
+fn a_run_in_progress_is_not_repeated() {
+    let site = Site::new();
+    two_programs(&site, "");
+    let _coordinator = site.coordinator("");
+    site.run("submit sweep.toml").exits(0);
+    site.run("rerun").exits(2).says("has not ended");
+}
+
+#[test]
 fn a_narrowed_rerun_has_the_unlisted_programs_that_its_own_patterns_may_fit() {
     let site = with_a_framework();
     site.write("sweep.toml", site.read("sweep.toml").replace("source =", "only = ['q', '*::a']\nsource ="));

@@ -27,6 +27,12 @@ struct Candidate {
 /// It blocks.
 pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, Plan), FarmError> {
     let earlier = find_run(store, &request.run)?;
+    if !earlier.run.has_ended() {
+        return Err(FarmError::Invalid(format!(
+            "run {:.8} has not ended; wait for it, or cancel it",
+            earlier.run.id
+        )));
+    }
     let on = if request.target.is_empty() { String::new() } else { format!(", on `{}`,", request.target) };
     let lacks = |what: &str| Err(FarmError::Invalid(format!("run {:.8} has{on} {what}", earlier.run.id)));
     let whole = store.plan(earlier.number)?;
@@ -71,7 +77,7 @@ fn results<'s>(
     }))
 }
 
-/// The cases that the earlier run, if it was a rerun too, did not repeat.
+/// The cases that the earlier run, if it was a rerun too, left open.
 fn still_awaited(store: &Store, earlier: &RunRow, plan: &Plan) -> Result<Vec<Candidate>, StoreError> {
     if plan.awaited.is_empty() {
         return Ok(Vec::new());
@@ -84,8 +90,8 @@ fn still_awaited(store: &Store, earlier: &RunRow, plan: &Plan) -> Result<Vec<Can
             }
         }
     }
-    let lacking = store.night(earlier, "")?.lacking(&plan.awaited).into_iter();
-    let candidates = lacking.filter_map(|key| {
+    let open = store.night(earlier, "")?.left_open(&plan.awaited).into_iter();
+    let candidates = open.filter_map(|key| {
         let job_of = |name| jobs.get(&[key.suite.as_str(), &key.target, name]).copied();
         let (group, job) = job_of(&key.case).or_else(|| job_of(parent_of(&key.case)))?;
         Some(Candidate { key: key.clone(), group, job, is_due: true })
@@ -141,7 +147,7 @@ fn narrowed(mut whole: Plan, wanted: Vec<Candidate>) -> (Plan, Vec<Misfits>) {
         let unavailable = group.unavailable.as_ref().map(|why| why.replace(NOT_TRIED, "") + NOT_TRIED);
         Group { targets: vec![target.clone()], jobs: jobs.collect(), unavailable, ..group }
     });
-    let (groups, awaited) = (groups.collect(), wanted.into_iter().map(|it| it.key).collect());
+    let (groups, awaited) = (groups.collect(), wanted.into_iter().map(|it| it.key).unique().collect());
     (Plan { groups, awaited, recipients: Vec::new(), misfits: Vec::new(), ..whole }, whole.misfits)
 }
 

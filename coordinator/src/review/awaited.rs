@@ -1,8 +1,8 @@
 //! The cases that a rerun was to repeat and did not. Neither another place nor a program's own result speaks for one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use gpusweep_proto::{Finding, FindingKind};
+use gpusweep_proto::{Finding, FindingKind, Outcome};
 use gpusweep_shared::selection::{matches_target, parent_of};
 use itertools::Itertools;
 
@@ -13,8 +13,21 @@ use crate::records::CaseKey;
 const MAX_NAMED: usize = 100;
 
 impl Night {
-    /// Those of these cases that have no result.
-    pub(crate) fn lacking<'k>(&self, awaited: &'k [CaseKey]) -> Vec<&'k CaseKey> {
+    /// Those of these cases that have no result, and the files and programs among them that have yet to pass as a whole.
+    pub(crate) fn left_open<'k>(&self, awaited: &'k [CaseKey]) -> Vec<&'k CaseKey> {
+        let troubled: HashSet<_> = (self.observations.iter())
+            .filter(|seen| {
+                !seen.key.is_whole()
+                    && (seen.flaky || !matches!(seen.result.outcome(), Outcome::Passed | Outcome::Skipped))
+                    && !seen.expected
+            })
+            .map(|seen| seen.key.family())
+            .collect();
+        let wholes = awaited.iter().filter(|key| key.is_whole() && troubled.contains(&key.family()));
+        wholes.chain(self.lacking(awaited)).collect()
+    }
+
+    fn lacking<'k>(&self, awaited: &'k [CaseKey]) -> Vec<&'k CaseKey> {
         if awaited.is_empty() {
             return Vec::new();
         }
