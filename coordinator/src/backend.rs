@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{Stream, stream};
+use futures::{Stream, TryStreamExt, stream};
 use gpusweep_proto::Run;
 use gpusweep_shared::suite::Suites;
 use itertools::Itertools;
@@ -101,6 +101,11 @@ impl Backend {
             true => self.blocking(move |backend| Ok(backend.store.view(row.number, None)?)).await,
             false => self.view(row.number).await,
         }
+    }
+
+    /// Waits for a run to end.
+    pub(crate) async fn end_of(self: &Arc<Self>, number: RunNumber, run: Run) -> Result<Run, FarmError> {
+        self.watch(number).try_fold(run, |_, run| async { Ok(run) }).await
     }
 
     /// The run now, and then each time that it has changed, up to its end.

@@ -200,6 +200,21 @@ fn a_run_in_progress_is_not_repeated() {
 }
 
 #[test]
+fn a_killed_run_is_repeated_with_the_job_that_it_left() {
+    let site = Site::new();
+    let [started, go] = ["started", "go"].map(|name| site.path(name).display().to_string());
+    let waits = format!(r#"system("touch '{started}'; until [ -e '{go}' ]; do sleep 0.05; done")"#);
+    site.openacc_test("tests/a.c", &[&waits]);
+    let running = site.spawn("run", site.gpusweep("run --suite openacc=tests --target host"));
+    wait_until("the test waits", || site.path("started").exists());
+    running.signal(Signal::KILL);
+    running.ended();
+    site.write("go", "");
+    site.run("rerun").exits(0);
+    assert_eq!(site.outcomes(), ["a.c::T1 host/gcc passed"]);
+}
+
+#[test]
 fn a_narrowed_rerun_has_the_unlisted_programs_that_its_own_patterns_may_fit() {
     let site = with_a_framework();
     site.write("sweep.toml", site.read("sweep.toml").replace("source =", "only = ['q', '*::a']\nsource ="));

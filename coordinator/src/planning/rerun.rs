@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use super::new_run;
 use crate::{
-    backend::{FarmError, find_run},
-    records::{CaseKey, Group, Misfits, Plan, RunRow},
+    backend::FarmError,
+    records::{CaseKey, Group, Misfits, Plan, RunNumber, RunRow},
     store::{ResultFilter, Store, StoreError, StoredResult},
 };
 
@@ -24,15 +24,13 @@ struct Candidate {
     is_due: bool,
 }
 
-/// It blocks.
-pub(crate) fn plan_rerun(store: &Store, request: &RerunRequest) -> Result<(Run, Plan), FarmError> {
-    let earlier = find_run(store, &request.run)?;
-    if !earlier.run.has_ended() {
-        return Err(FarmError::Invalid(format!(
-            "run {:.8} has not ended; wait for it, or cancel it",
-            earlier.run.id
-        )));
-    }
+/// It blocks. The earlier run must have ended, so that each of its jobs has results.
+pub(crate) fn plan_rerun(
+    store: &Store,
+    number: RunNumber,
+    request: &RerunRequest,
+) -> Result<(Run, Plan), FarmError> {
+    let earlier = store.run(number)?;
     let on = if request.target.is_empty() { String::new() } else { format!(", on `{}`,", request.target) };
     let lacks = |what: &str| Err(FarmError::Invalid(format!("run {:.8} has{on} {what}", earlier.run.id)));
     let whole = store.plan(earlier.number)?;

@@ -19,7 +19,7 @@ use crate::{
     access::Caller,
     backend::{Backend, FarmError, find_run},
     planning::{Planner, plan_rerun},
-    records::RunNumber,
+    records::{RunNumber, RunRow},
     scheduler::Input,
     store::{ResultFilter, StoreError},
 };
@@ -214,7 +214,15 @@ impl Farm for FarmService {
     }
 
     async fn rerun(&self, request: Request<RerunRequest>) -> Answer<Run> {
-        let planned = self.0.blocking(move |backend| plan_rerun(&backend.store, request.get_ref())).await?;
+        let request = request.into_inner();
+        let RunRow { number, run, .. } = self.0.find_run(request.run.clone()).await?;
+        if self.0.driver.inspect(move |scheduler, _| scheduler.is_under_way(number)).await? {
+            let advice = format!("run {:.8} has not ended; wait for it, or cancel it", run.id);
+            return Err(Status::failed_precondition(advice));
+        }
+        // A local run that was killed has only just been cancelled.
+        self.0.end_of(number, run).await?;
+        let planned = self.0.blocking(move |backend| plan_rerun(&backend.store, number, &request)).await?;
         Ok(Response::new(self.0.start(planned, Vec::new()).await?))
     }
 
@@ -239,8 +247,7 @@ impl Farm for FarmService {
         }
         let reason = "cancelled: the run was stopped".to_owned();
         self.0.driver.apply(Input::Cancel { run: row.number, reason }).await?;
-        let last = self.0.watch(row.number).try_fold(row.run, |_, run| async { Ok(run) });
-        Ok(Response::new(last.await?))
+        Ok(Response::new(self.0.end_of(row.number, row.run).await?))
     }
 
     async fn drain_agent(&self, request: Request<DrainAgentRequest>) -> Answer<Agent> {

@@ -38,6 +38,11 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Whether a run has neither ended nor been cancelled.
+    pub(crate) fn is_under_way(&self, number: RunNumber) -> bool {
+        self.runs.get(&number).is_some_and(|run| !run.row.cancelled)
+    }
+
     pub(super) fn on_cancel(&mut self, now: Now, number: RunNumber, reason: &str) {
         self.release_leases_in(now, number);
         if let Some(run) = self.runs.get_mut(&number) {
