@@ -61,10 +61,8 @@ fn a_compiler_that_cannot_offload_passes_nothing_and_the_gpu_stays_missed() {
 fn an_interrupted_run_writes_its_reports_and_can_be_resumed() {
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
         let site = Site::new();
-        let [started, go] = ["started", "go"].map(|name| site.path(name).display().to_string());
-        let waits = format!(r#"system("touch '{started}'; until [ -e '{go}' ]; do sleep 0.05; done")"#);
         site.openacc_test("tests/a.c", &["0"]);
-        site.openacc_test("tests/b.c", &[&waits]);
+        site.waiting_test("tests/b.c");
         let running =
             site.spawn("run", site.gpusweep("run --suite openacc=tests --target host -j2 --jsonl out"));
         wait_until("one test waits", || site.path("started").exists());

@@ -202,9 +202,7 @@ fn a_run_in_progress_is_not_repeated() {
 #[test]
 fn a_killed_run_is_repeated_with_the_job_that_it_left() {
     let site = Site::new();
-    let [started, go] = ["started", "go"].map(|name| site.path(name).display().to_string());
-    let waits = format!(r#"system("touch '{started}'; until [ -e '{go}' ]; do sleep 0.05; done")"#);
-    site.openacc_test("tests/a.c", &[&waits]);
+    site.waiting_test("tests/a.c");
     let running = site.spawn("run", site.gpusweep("run --suite openacc=tests --target host"));
     wait_until("the test waits", || site.path("started").exists());
     running.signal(Signal::KILL);
@@ -262,9 +260,7 @@ fn a_withheld_file_may_hold_any_case() {
 #[test]
 fn a_withheld_file_stays_so_in_a_resumed_run() {
     let site = with_a_withheld_test();
-    let [started, go] = ["started", "go"].map(|name| site.path(name).display().to_string());
-    let waits = format!(r#"system("touch '{started}'; until [ -e '{go}' ]; do sleep 0.05; done")"#);
-    site.openacc_test("tests/a.c", &[&waits]);
+    site.waiting_test("tests/a.c");
     let running = site.spawn("run", site.gpusweep("run sweep.toml"));
     wait_until("the test waits", || site.path("started").exists());
     running.signal(Signal::TERM);

@@ -79,6 +79,13 @@ impl Site {
         );
     }
 
+    /// An OpenACC test that makes the file `started`, and passes once there is a file `go`.
+    pub(crate) fn waiting_test(&self, name: &str) {
+        let [started, go] = ["started", "go"].map(|name| self.path(name).display().to_string());
+        let waits = format!(r#"system("touch '{started}'; until [ -e '{go}' ]; do sleep 0.05; done")"#);
+        self.openacc_test(name, &[&waits]);
+    }
+
     /// An agent's configuration that shows it no GPU of this machine, only AMD GPUs of these device ids.
     pub(crate) fn node(&self, name: &str, amd_gpus: &[u32], more: &str) {
         for (index, device) in (1u64..).zip(amd_gpus) {
